@@ -1,0 +1,1 @@
+"""Above the contract: the command line, recordings, the contract suite and probes."""
