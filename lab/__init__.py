@@ -1,0 +1,12 @@
+"""Real servers and small real models for tests and recordings. See docs/lab.md."""
+
+import sys
+
+
+class LabError(Exception):
+    """A failure that one line explains."""
+
+
+def say(message: str) -> None:
+    """Speak on stderr, because stdout belongs to the command."""
+    print(f"lab: {message}", file=sys.stderr, flush=True)
