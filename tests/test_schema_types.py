@@ -1,0 +1,219 @@
+"""Schemas from Python types and functions, and values built from them."""
+
+from __future__ import annotations
+
+import enum
+import unittest
+from collections.abc import Mapping, Sequence
+from dataclasses import InitVar, dataclass, field, make_dataclass
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Annotated, Any, ClassVar, Literal, NewType, NotRequired, TypedDict
+from uuid import UUID
+
+from adapter_schema import build, checker, describe_function, schema_of
+
+try:
+    import pydantic
+except ImportError:
+    pydantic = None
+
+UserId = NewType("UserId", int)
+
+
+class Colour(enum.Enum):
+    RED = "red"
+
+
+@dataclass(frozen=True)
+class Point:
+    x: int
+    y: float = 0.0
+
+
+class Options(TypedDict):
+    colour: Colour
+    depth: NotRequired[int]
+
+
+@dataclass
+class Sum:
+    terms: list[Sum | Product | int]
+    kind: Literal["sum"]
+
+
+@dataclass
+class Product:
+    terms: list[Sum | Product | int]
+    kind: Literal["product"]
+
+
+def holding(hint):
+    return make_dataclass("Holder", [("item", hint)])
+
+
+def load(source, value):
+    if problem := checker(schema_of(source))(value):
+        raise ValueError(problem)
+    return build(source, value)
+
+
+class Dataclasses(unittest.TestCase):
+    def test_a_dict_passes_through(self):
+        schema, value = {"type": "array"}, [1.0]
+        self.assertIs(schema_of(schema), schema)
+        self.assertIs(build(schema, value), value)
+
+    def test_other_sources_are_refused(self):
+        for source in (None, "{}", int, Point(1), list[Point], []):
+            self.assertRaises(ValueError, schema_of, source)
+
+    def test_nested_types_are_inlined(self):
+        point = {
+            "type": "object",
+            "properties": {"x": {"type": "integer"}, "y": {"type": "number"}},
+            "required": ["x"],
+            "additionalProperties": False,
+        }
+        schema = schema_of(holding(Annotated[Point, "Where"]))
+        self.assertEqual(schema["properties"]["item"], point | {"description": "Where"})
+        schema_of(Point)["required"].clear()
+        self.assertEqual(schema_of(Point), point)
+
+    def test_each_type(self):
+        for hint, value, built, unfitting in [
+            (int, 3.0, 3, 3.5),
+            (int, 1e23, 10**23, True),
+            (float, 3, 3.0, 10**400),
+            (UserId, 4.0, 4, "4"),
+            (None, None, None, 0),
+            (Colour, "red", Colour.RED, "RED"),
+            (Literal[1, True, "a"], 1.0, 1, False),
+            (Sequence[Point], [{"x": 1}], [Point(1)], [{"x": 1, "z": 1}]),
+            (tuple[int, Colour], [1, "red"], (1, Colour.RED), [1]),
+            (tuple[bool, ...], [True], (True,), [1]),
+            (tuple[()], [], (), [1]),
+            (tuple, [1, "a"], (1, "a"), {}),
+            (set[int], [1], {1}, [1, 1.0]),
+            (frozenset[Point], [{"x": 1}], frozenset({Point(1)}), [{}]),
+            (Mapping[str, Colour], {"k": "red"}, {"k": Colour.RED}, {"k": 1}),
+            (dict[str, Any], {"k": [1.0]}, {"k": [1.0]}, []),
+            (Options, {"colour": "red"}, {"colour": Colour.RED}, {"depth": 1}),
+            (Point | None, None, None, 1),
+            (None | Point, {"x": 1}, Point(1), 1),
+            (float | int, 3, 3, "3"),
+            (int | float, 3.0, 3.0, True),
+            (int | str, 3.0, 3, None),
+            (date | str, "2031-05-06", date(2031, 5, 6), 1),
+            (date | str, "soon", "soon", 1),
+            (datetime, "2031-05-06T07:08:09", datetime(2031, 5, 6, 7, 8, 9), "noon"),
+            (UUID, str(UUID(int=5)), UUID(int=5), "5"),
+        ]:
+            with self.subTest(hint=hint):
+                holder = holding(hint)
+                self.assertEqual(repr(load(holder, {"item": value}).item), repr(built))
+                self.assertRaises(ValueError, load, holder, {"item": unfitting})
+
+    def test_unsupported_types_name_the_field(self):
+        for hint in (
+            bytes,
+            dict[int, str],
+            list[complex],
+            set[list[int]],
+            Literal[b"x"],
+            Annotated[object, ""],
+        ):
+            with self.subTest(hint=hint), self.assertRaisesRegex(ValueError, r"Holder\.item"):
+                schema_of(holding(hint))
+        with self.assertRaisesRegex(ValueError, "Holder.*Missing"):
+            schema_of(holding("Missing"))
+
+    def test_fields_are_those_of_the_constructor(self):
+        @dataclass
+        class Order:
+            limit: ClassVar[int] = 9
+            count: InitVar[int]
+            parts: list[Order] = field(default_factory=list)
+            total: int = field(init=False)
+
+            def __post_init__(self, count):
+                self.total = 12 // count
+
+        self.assertEqual(list(schema_of(Order)["properties"]), ["count", "parts"])
+        self.assertEqual(load(Order, {"count": 1, "parts": [{"count": 4}]}).parts[0].total, 3)
+        with self.assertRaisesRegex(ValueError, "Order rejected.*by zero") as caught:
+            load(Order, {"count": 0})
+        self.assertIsInstance(caught.exception.__cause__, ZeroDivisionError)
+
+    def test_recursive_union_picks_each_member(self):
+        value, built = 1, 1
+        for cls, kind in [(Product, "product"), (Sum, "sum")] * 20:
+            value, built = {"terms": [value], "kind": kind}, cls([built], kind)
+        self.assertEqual(load(Sum, value), built)
+        self.assertEqual(schema_of(Sum)["type"], "object")
+
+
+@unittest.skipUnless(pydantic, "pydantic is not installed")
+class Pydantic(unittest.TestCase):
+    def test_strict_model(self):
+        cat = pydantic.create_model("Cat", kind=(Literal["cat"], ...))
+        dog = pydantic.create_model("Dog", kind=(Literal["dog"], ...))
+        visit = pydantic.create_model(
+            "Visit",
+            __config__={"strict": True},
+            pet=(cat | dog, pydantic.Field(discriminator="kind")),
+            day=(date, ...),
+            room=(tuple[int, Colour], ...),
+            fee=(Decimal, pydantic.Field(gt=0, max_digits=5, decimal_places=2)),
+        )
+        value = {"pet": {"kind": "dog"}, "day": "2031-05-06", "room": [1, "red"], "fee": "9.50"}
+        built = load(visit, value)
+        self.assertEqual((type(built.pet), built.day, built.room), (dog, date(2031, 5, 6), (1, Colour.RED)))
+        with self.assertRaisesRegex(ValueError, r"Visit rejected the value: \$\.day: "):
+            load(visit, value | {"day": "soon"})
+
+    def test_bound_on_a_union(self):
+        problem = checker(schema_of(pydantic.create_model("Dose", mg=(int | float, pydantic.Field(gt=0)))))
+        self.assertIsNone(problem({"mg": 0.5}))
+        self.assertEqual(problem({"mg": 0}), "$.mg: 0 is not greater than 0")
+
+    def test_constraints_on_a_dataclass_are_not_dropped(self):
+        with self.assertRaisesRegex(ValueError, r"Holder\.item"):
+            schema_of(holding(Annotated[int, pydantic.Field(gt=0)]))
+
+
+class Functions(unittest.TestCase):
+    def test_docstring_styles(self):
+        def forecast(city: str, *, days: int = 1): ...
+
+        for sections in (
+            "Args:\n  city (str): A name,\n    as in: Oslo.\n  days: How many.\n\nReturns:\n  city: No.",
+            "Args:\n    city:\n        A name, as in: Oslo.\n    days (int): How many.\n\nMore prose.",
+            ":param str city: A name,\n  as in: Oslo.\n:type days: int\n:param days: How many.\n:return:",
+            "Parameters\n---\ncity : str\n  A name,\n  as in: Oslo.\ndays\n  How many.\n"
+            "\nReturns\n---\ncity\n  No.",
+        ):
+            with self.subTest(sections=sections):
+                forecast.__doc__ = f"Look ahead.\n\nNote: metric.\n\n{sections}"
+                name, description, schema = describe_function(forecast)
+                self.assertEqual((name, description), ("forecast", "Look ahead.\n\nNote: metric."))
+                notes = [member["description"] for member in schema["properties"].values()]
+                self.assertEqual(notes, ["A name, as in: Oslo.", "How many."])
+                self.assertEqual(schema["required"], ["city"])
+
+    def test_bound_async_method(self):
+        class Map:
+            async def route(self, start: Point, end: Point) -> Unimported:  # noqa: F821
+                """:param start: From here."""
+
+        name, description, schema = describe_function(Map().route)
+        self.assertEqual((name, description, schema["required"]), ("route", "", ["start", "end"]))
+        self.assertEqual(schema["properties"]["end"], schema_of(Point))
+
+    def test_refusals_name_the_parameters(self):
+        def awkward(first: int, /, bare, *rest: int, **options: int): ...
+
+        with self.assertRaisesRegex(ValueError, "'first'.*'bare'.*'rest'.*'options'"):
+            describe_function(awkward)
+        for function in (lambda: None, Point, "name"):
+            self.assertRaises(ValueError, describe_function, function)
