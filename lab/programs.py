@@ -53,7 +53,7 @@ def _from_conda_forge(package: str, version: str, executable: str, advice: str) 
                 raise LabError(f"found no {executable} to run: {advice}, then run again")
             say(f"installing {package} {version} from conda-forge")
             shutil.rmtree(prefix, ignore_errors=True)
-            create = [micromamba, "create", "--yes", "--quiet", "--prefix", str(prefix)]
+            create = [micromamba, "create", "--yes", "--prefix", str(prefix)]
             source = ["--override-channels", "--channel", "conda-forge", f"{package}=={version}=cpu*"]
             processes.run_step(f"install {package} {version} from conda-forge", [*create, *source])
             marker.touch()
