@@ -1,0 +1,89 @@
+"""NDJSON and server-sent events: bytes in, whole payloads out.
+
+Bytes are split before they are decoded, since U+2028 and U+0085 are legal inside a JSON string.
+"""
+
+from __future__ import annotations
+
+from .faults import EVENT_LIMIT, too_large
+
+_BOM = b"\xef\xbb\xbf"
+#: Stands before the payload of an event that the framing itself marks as an error.
+ERROR_MARK = b"\x00error\x00"
+
+
+class Lines:
+    """Splits on LF, CRLF and CR, however the bytes arrive."""
+
+    def __init__(self) -> None:
+        self._open = bytearray()
+        self._after_cr = False
+        self._at_start = True
+
+    def split(self, data: bytes) -> list[bytes]:
+        """The lines that `data` completes. b"" ends the input, and with it the last line."""
+        if not data:
+            data = b"\n"
+        elif self._after_cr and data[0] == 10:
+            data = data[1:]
+        ending = data[-1:]
+        self._after_cr = ending == b"\r"
+        lines = data.splitlines()
+        rest = lines.pop() if ending not in b"\r\n" else b""
+        if self._open and lines:
+            lines[0] = bytes(self._open) + lines[0]
+            self._open.clear()
+        if rest:
+            self._open += rest
+            if len(self._open) > EVENT_LIMIT:
+                raise too_large("one event", EVENT_LIMIT)
+        if self._at_start and lines:
+            self._at_start = False
+            lines[0] = lines[0].removeprefix(_BOM)
+        return lines
+
+
+class JsonLines(Lines):
+    def feed(self, data: bytes) -> list[bytes]:
+        return list(filter(bytes.strip, self.split(data)))
+
+
+class ServerSentEvents(Lines):
+    """Gives the data of each event. Comments, pings and events without data give nothing."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._name = b""
+        self._data: bytes | bytearray = b""
+
+    def feed(self, data: bytes) -> list[bytes]:
+        lines = self.split(data)
+        if not data:
+            lines.append(b"")
+        payloads = []
+        name, payload = self._name, self._data
+        for line in lines:
+            if not line:
+                if payload and name != b"ping":
+                    payloads.append(ERROR_MARK + payload if name == b"error" else bytes(payload))
+                name = payload = b""
+                continue
+            field, _, value = line.partition(b":")
+            if field == b"data":
+                if not payload:
+                    payload = value.strip()
+                    continue
+                payload = payload if type(payload) is bytearray else bytearray(payload)
+                payload += b"\n" + value
+                if len(payload) > EVENT_LIMIT:
+                    raise too_large("one event", EVENT_LIMIT)
+            elif field == b"event":
+                name = value.strip()
+        self._name, self._data = name, payload
+        return payloads
+
+
+def starts_as_json(start: bytes) -> bool | None:
+    """Whether a body is plain JSON rather than events; None while there is too little to tell."""
+    first = start.lstrip(_BOM + b" \t\r\n")[:1]
+    return first in b"{[" if first else None

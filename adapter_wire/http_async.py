@@ -1,0 +1,218 @@
+"""HTTP on asyncio streams, with the same behaviour as the blocking client."""
+
+from __future__ import annotations
+
+import asyncio
+import socket
+from collections.abc import AsyncGenerator, Iterable, Mapping
+from contextlib import suppress
+from time import monotonic
+from typing import SupportsIndex
+
+from .http_reader import ResponseReader
+from .inflate import inflater_for
+from .pool import Pool, is_readable
+from .route import CONNECT_SECONDS, READ_SIZE, Route, check_tunnel, connect_fault, ips_of, read_fault
+from .transport import Address, HttpRequest
+
+_ERRORS = (OSError, EOFError, ValueError)
+
+
+class _Reader(asyncio.StreamReader):
+    """Counts unread bytes: any that arrive while idle would be taken for the next reply."""
+
+    unread = 0
+
+    def feed_data(self, data: Iterable[SupportsIndex]) -> None:
+        self.unread += len(data)  # type: ignore[arg-type]
+        super().feed_data(data)
+
+
+class _Connection:
+    def __init__(self, reader: _Reader, writer: asyncio.StreamWriter, descriptor: int) -> None:
+        self.writer = writer
+        self._reader = reader
+        self._descriptor = descriptor
+        self._loop = asyncio.get_running_loop()
+        self._deadline: float | None = None
+        self._alarm: asyncio.TimerHandle | None = None
+        self._alarm_at = 0.0
+
+    async def receive(self, deadline: float) -> bytes:
+        # A timer per read would cost more than the read. One alarm is kept, and moved when it rings early.
+        if monotonic() >= deadline:
+            raise TimeoutError
+        self._deadline = deadline
+        if self._alarm is None or deadline < self._alarm_at:
+            self._set_alarm(deadline)
+        data = await self._reader.read(READ_SIZE)
+        self._deadline = None
+        self._reader.unread -= len(data)
+        return data
+
+    def _set_alarm(self, deadline: float) -> None:
+        if self._alarm is not None:
+            self._alarm.cancel()
+        self._alarm, self._alarm_at = self._loop.call_later(deadline - monotonic(), self._ring), deadline
+
+    def _ring(self) -> None:
+        self._alarm = None
+        if self._deadline is None:
+            return
+        if monotonic() < self._deadline:
+            self._set_alarm(self._deadline)
+        else:
+            self._reader.set_exception(TimeoutError())
+
+    async def exchange(self, data: bytes, deadline: float) -> tuple[ResponseReader, bytes]:
+        """Send a request. Returns its reply once the head is whole, and the body that came with it."""
+        self.writer.write(data)
+        reply, body = ResponseReader(), b""
+        while not reply.status:
+            body = reply.feed(await self.receive(deadline))
+        return reply, body
+
+    def is_quiet(self) -> bool:
+        reader = self._reader
+        # The socket is asked too, as the loop may not have run since the server closed it.
+        return not (
+            reader.unread or reader.exception() or self.writer.is_closing() or is_readable(self._descriptor)
+        )
+
+    def close(self) -> None:
+        if self._alarm is not None:
+            self._alarm.cancel()
+        with suppress(RuntimeError):  # its loop is closed, and the socket goes with the last reference
+            self.writer.transport.abort()
+
+
+class _Response:
+    def __init__(
+        self, connection: _Connection, reply: ResponseReader, body: bytes, pool: Pool[_Connection] | None
+    ) -> None:
+        self._connection: _Connection | None = connection
+        self._reply = reply
+        self._early = body
+        self._pool = pool
+        self.status = reply.status
+        self.headers: Mapping[str, str] = reply.headers
+        self._inflater = inflater_for(self.status, self.headers)
+
+    async def aread(self, deadline: float) -> bytes:
+        inflater = self._inflater
+        if inflater is None:
+            return await self._read(deadline)
+        while not (piece := inflater.take()) and inflater.feed(await self._read(deadline)):
+            pass
+        return piece
+
+    async def _read(self, deadline: float) -> bytes:
+        connection, reply = self._connection, self._reply
+        if connection is None:
+            return b""
+        piece, self._early = self._early, b""
+        try:
+            while not (piece or reply.done):
+                piece = reply.feed(await connection.receive(deadline))
+        except _ERRORS as error:
+            raise read_fault(error) from None
+        if reply.done:
+            self._connection = None
+            if self._pool is None or not reply.reusable:
+                connection.close()
+            else:
+                self._pool.give(connection, self.status, self.headers)
+        return piece
+
+    def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            connection.close()
+
+
+_Pools = dict[tuple[asyncio.AbstractEventLoop, Address], tuple[Pool[_Connection], AsyncGenerator[None, None]]]
+
+
+class AsyncClient:
+    def __init__(self) -> None:
+        self._routes: dict[Address, Route] = {}
+        self._pools: _Pools = {}
+
+    async def open(self, request: HttpRequest, deadline: float) -> _Response:
+        address = request.address
+        route = self._routes.get(address) or self._routes.setdefault(address, Route(address))
+        key = (asyncio.get_running_loop(), address)  # a stream belongs to the loop that opened it
+        pool = self._pools[key][0] if key in self._pools else await self._new_pool(key)
+        connection = pool.take() or await _connect(route, request, deadline)
+        try:
+            reply, body = await connection.exchange(route.render(request), deadline)
+            return _Response(connection, reply, body, pool if request.reuse else None)
+        except BaseException as error:
+            connection.close()
+            if isinstance(error, _ERRORS):
+                raise read_fault(error) from None
+            raise
+
+    async def _new_pool(self, key: tuple[asyncio.AbstractEventLoop, Address]) -> Pool[_Connection]:
+        for old in list(self._pools):
+            if old[0].is_closed():
+                self._pools.pop(old, None)
+        pool: Pool[_Connection] = Pool()
+        keeper = _close_with_loop(pool)
+        self._pools[key] = pool, keeper
+        await anext(keeper)
+        return pool
+
+    def close(self) -> None:
+        pools, self._pools = self._pools, {}
+        here = asyncio._get_running_loop()
+        for (loop, _), (pool, _) in list(pools.items()):
+            if loop is here:  # the others are closed on their own loops, as their keepers are dropped
+                pool.close()
+
+
+async def _close_with_loop(pool: Pool[_Connection]) -> AsyncGenerator[None, None]:
+    """A loop closes its async generators when they are dropped or it shuts down. It has no other hook."""
+    try:
+        yield
+    finally:
+        pool.close()
+
+
+async def _connect(route: Route, request: HttpRequest, deadline: float) -> _Connection:
+    limit = min(deadline, monotonic() + CONNECT_SECONDS)
+    host, port = route.first_hop
+    resolve = asyncio.get_running_loop().getaddrinfo
+    try:
+        async with asyncio.timeout(limit - monotonic()):
+            ips = route.known_ips() or ips_of(await resolve(host, port, type=socket.SOCK_STREAM))
+            connection = await _dial(route.allowed_ips(ips, request), port, limit)
+            try:
+                if tunnel := route.tunnel_request():
+                    check_tunnel((await connection.exchange(tunnel, limit))[0].status)
+                if route.secure:
+                    await connection.writer.start_tls(route.tls, server_hostname=route.address.host)
+            except BaseException:
+                connection.close()
+                raise
+    except _ERRORS as error:
+        raise connect_fault(error, limit == deadline) from None
+    return connection
+
+
+async def _dial(ips: list[str], port: int, limit: float) -> _Connection:
+    loop = asyncio.get_running_loop()
+    reader = _Reader()
+    errors = []
+    for tried, ip in enumerate(ips):
+        try:
+            async with asyncio.timeout((limit - monotonic()) / (len(ips) - tried)):
+                transport, protocol = await loop.create_connection(
+                    lambda: asyncio.StreamReaderProtocol(reader), ip, port
+                )
+        except OSError as error:
+            errors.append(error)
+        else:
+            writer = asyncio.StreamWriter(transport, protocol, reader, loop)
+            return _Connection(reader, writer, transport.get_extra_info("socket").fileno())
+    raise errors[0]

@@ -1,0 +1,190 @@
+"""Blocking HTTP. http.client reads the replies, from a socket that holds every read to a deadline."""
+
+from __future__ import annotations
+
+import http.client
+import io
+import os
+import socket
+from collections.abc import Mapping
+from contextlib import suppress
+from time import monotonic
+from typing import Any
+
+from .faults import Fault
+from .inflate import inflater_for
+from .pool import Pool, is_readable
+from .route import CONNECT_SECONDS, READ_SIZE, Route, check_tunnel, connect_fault, ips_of, read_fault
+from .transport import Address, HttpRequest
+
+_ERRORS = (OSError, http.client.HTTPException)
+
+
+class _TimedSocket(io.RawIOBase):
+    """A socket's own timeout starts again with every byte, so a trickle would never time out."""
+
+    def __init__(self, sock: socket.socket) -> None:
+        self.sock = sock
+        self.deadline: float | None = None
+        self.ended = False
+
+    def until(self, deadline: float) -> socket.socket:
+        self.deadline = deadline
+        remaining = deadline - monotonic()
+        if remaining <= 0:
+            raise TimeoutError
+        self.sock.settimeout(remaining)
+        return self.sock
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int | None:
+        if self.deadline is None:
+            return None
+        count = self.until(self.deadline).recv_into(buffer)
+        self.ended = not count
+        return count
+
+
+class _SharedReader(io.BufferedReader):
+    def close(self) -> None:
+        """http.client closes its file after each reply, but the next reply needs the same buffer."""
+
+    flush = close
+
+
+class _Connection:
+    def __init__(self, sock: socket.socket) -> None:
+        self.timed = _TimedSocket(sock)
+        self._reader = _SharedReader(self.timed, READ_SIZE)
+
+    def makefile(self, mode: str) -> _SharedReader:
+        return self._reader
+
+    def exchange(self, data: bytes, deadline: float) -> http.client.HTTPResponse:
+        # A server may refuse a large request before it has read it all; its answer says why.
+        with suppress(BrokenPipeError, ConnectionResetError):
+            self.timed.until(deadline).sendall(data)
+        while True:
+            reply = http.client.HTTPResponse(self)  # type: ignore[arg-type]
+            reply.begin()
+            if reply.status >= 200:
+                return reply
+
+    def is_quiet(self) -> bool:
+        self.timed.deadline = None
+        return not self._reader.peek(1) and not is_readable(self.timed.sock.fileno())
+
+    def fault(self, error: Exception) -> Fault:
+        is_garbage = isinstance(error, http.client.HTTPException) and not self.timed.ended
+        return read_fault(ValueError(repr(error)) if is_garbage else error)
+
+    def close(self) -> None:
+        self.timed.sock.close()
+
+
+class _Response:
+    def __init__(
+        self, connection: _Connection, reply: http.client.HTTPResponse, pool: Pool[_Connection] | None
+    ) -> None:
+        self._connection: _Connection | None = connection
+        self._reply = reply
+        self._pool = None if reply.will_close else pool
+        self.status = reply.status
+        self.headers: Mapping[str, str] = {
+            name.lower(): value.strip() for name, value in reply.headers.raw_items()
+        }
+        self._inflater = inflater_for(self.status, self.headers)
+
+    def read(self, deadline: float) -> bytes:
+        inflater = self._inflater
+        if inflater is None:
+            return self._read(deadline)
+        while not (piece := inflater.take()) and inflater.feed(self._read(deadline)):
+            pass
+        return piece
+
+    def _read(self, deadline: float) -> bytes:
+        connection, reply = self._connection, self._reply
+        if connection is None:
+            return b""
+        connection.timed.deadline = deadline
+        try:
+            piece = reply.read1(READ_SIZE) if reply.length != 0 else b""
+        except _ERRORS as error:
+            raise connection.fault(error) from None
+        if piece and reply.length != 0:
+            return piece
+        if reply.length:  # http.client ends a short body quietly
+            raise read_fault(EOFError())
+        self._connection = None
+        if self._pool is None:
+            connection.close()
+        else:
+            self._pool.give(connection, self.status, self.headers)
+        return piece
+
+    def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            with suppress(OSError):  # unlike close(), this wakes a thread that is waiting on the socket
+                connection.timed.sock.shutdown(socket.SHUT_RDWR)
+            connection.close()
+
+
+class SyncClient:
+    def __init__(self) -> None:
+        self._servers: dict[tuple[int, Address], tuple[Route, Pool[_Connection]]] = {}
+
+    def open(self, request: HttpRequest, deadline: float) -> _Response:
+        key = (os.getpid(), request.address)  # a forked child must not talk over its parent's sockets
+        route, pool = self._servers.get(key) or self._servers.setdefault(key, (Route(key[1]), Pool()))
+        connection = pool.take() or _connect(route, request, deadline)
+        try:
+            reply = connection.exchange(route.render(request), deadline)
+            return _Response(connection, reply, pool if request.reuse else None)
+        except BaseException as error:
+            connection.close()
+            if isinstance(error, _ERRORS):
+                raise connection.fault(error) from None
+            raise
+
+    def close(self) -> None:
+        servers, self._servers = self._servers, {}
+        for _, pool in list(servers.values()):
+            pool.close()
+
+    __del__ = close
+
+
+def _connect(route: Route, request: HttpRequest, deadline: float) -> _Connection:
+    limit = min(deadline, monotonic() + CONNECT_SECONDS)
+    host, port = route.first_hop
+    try:
+        ips = route.known_ips() or ips_of(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+        connection = _Connection(_dial(route.allowed_ips(ips, request), port, limit))
+        try:
+            connection.timed.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if tunnel := route.tunnel_request():
+                check_tunnel(connection.exchange(tunnel, limit).status)
+            if route.secure:
+                plain = connection.timed.until(limit)
+                return _Connection(route.tls.wrap_socket(plain, server_hostname=route.address.host))
+        except BaseException:
+            connection.close()
+            raise
+    except _ERRORS as error:
+        raise connect_fault(error, limit == deadline) from None
+    return connection
+
+
+def _dial(ips: list[str], port: int, limit: float) -> socket.socket:
+    errors = []
+    for tried, ip in enumerate(ips):
+        share = max(limit - monotonic(), 0.001) / (len(ips) - tried)
+        try:
+            return socket.create_connection((ip, port), share)
+        except OSError as error:
+            errors.append(error)
+    raise errors[0]

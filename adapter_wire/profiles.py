@@ -1,0 +1,164 @@
+"""What each server does differently, as data. docs/servers.md gives the evidence for every entry."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import NamedTuple
+
+NATIVE, OPENAI, ANTHROPIC = "ollama-native", "openai-compatible", "anthropic-compatible"
+
+
+class Dialect(NamedTuple):
+    """How one server speaks one format."""
+
+    #: Feature -> why it is refused. A feature is a request field, or `field.case` for some of its values.
+    refuses: Mapping[str, str] = MappingProxyType({})
+    limit_field: str = "max_tokens"
+    #: Thinking is switched in the chat template; the format's own switch is ignored.
+    template_switch: bool = False
+    #: `reasoning_effort` for think=True and think=False. None leaves the field out.
+    effort_on: str | None = "medium"
+    effort_off: str | None = "none"
+    #: Where an earlier turn's thinking goes, when that turn did not come from this format.
+    thinking_field: str | None = None
+    stream_usage: bool = True
+
+
+class Profile(NamedTuple):
+    name: str
+    #: By format name. A format that is not listed gets the plain Dialect.
+    dialects: Mapping[str, Dialect] = MappingProxyType({})
+    #: Format -> what to do, for formats that this server does not serve.
+    lacks: Mapping[str, str] = MappingProxyType({})
+    #: Whose look-ups say what a model can do: "ollama", "llama.cpp" or none.
+    lookups: str | None = None
+    default_top_p: float | None = None
+    #: When it cuts an over-long prompt: "by default", which the native format can forbid, or "always".
+    cuts_prompts: str | None = None
+    #: A setting that its dialects do not refuse is obeyed or rejected, never ignored. None if unknown.
+    obeys: bool | None = None
+    closes_after_stream: bool = False
+    #: A finished reply always has counts, so one without them was broken off.
+    always_counts: bool = False
+    #: Thinking with a schema runs twice, and the counts cover the second run only.
+    miscounts_thinking_with_schema: bool = False
+    empty_404_is_missing_model: bool = False
+
+
+_IGNORED = "the server would ignore it"
+_NO_LEVELS = "the server would ignore the level; use think=True"
+_NO_CALL = {"schema.with_tools": "the server never calls a tool when it has a schema; ask in two requests"}
+_USE_OPENAI = f"the server would ignore it on this format; use {OPENAI}"
+
+GENERIC = Profile("generic")
+
+_OLLAMA_REFUSES = {"tool_choice": _IGNORED, **_NO_CALL}
+_OLLAMA_OPENAI = Dialect(_OLLAMA_REFUSES, thinking_field="reasoning")
+OLLAMA = Profile(
+    "ollama",
+    {
+        NATIVE: Dialect(_OLLAMA_REFUSES),
+        OPENAI: _OLLAMA_OPENAI,
+        ANTHROPIC: Dialect(
+            {**_OLLAMA_REFUSES, "schema": _USE_OPENAI, "think.level": _NO_LEVELS}, thinking_field="thinking"
+        ),
+    },
+    lookups="ollama",
+    default_top_p=1.0,
+    obeys=True,
+    cuts_prompts="by default",
+    always_counts=True,
+    miscounts_thinking_with_schema=True,
+)
+
+GUARDED_OLLAMA = "0.12.6"
+# Older releases reject an effort for most thinking models, and think by default.
+_OLLAMA_BEFORE_0_24 = OLLAMA._replace(
+    dialects={**OLLAMA.dialects, OPENAI: _OLLAMA_OPENAI._replace(effort_on=None)}
+)
+_OLLAMA_BEFORE_0_14 = _OLLAMA_BEFORE_0_24._replace(
+    lacks={ANTHROPIC: f"Ollama serves this format from 0.14.0; upgrade it, or use {NATIVE}"}
+)
+_OLLAMA_BEFORE_0_12_6 = _OLLAMA_BEFORE_0_14._replace(cuts_prompts="always")
+_NO_SWITCH = f"this format has a thinking switch from Ollama 0.12.4; upgrade it, or use {NATIVE}"
+_OLLAMA_BEFORE_0_12_4 = _OLLAMA_BEFORE_0_12_6._replace(
+    dialects={
+        **OLLAMA.dialects,
+        OPENAI: Dialect({**_OLLAMA_REFUSES, "think": _NO_SWITCH, "think.off": _NO_SWITCH}, effort_off=None),
+    }
+)
+_OLD_OLLAMAS = (
+    ((0, 12, 4), _OLLAMA_BEFORE_0_12_4),
+    ((0, 12, 6), _OLLAMA_BEFORE_0_12_6),
+    ((0, 14, 0), _OLLAMA_BEFORE_0_14),
+    ((0, 24, 0), _OLLAMA_BEFORE_0_24),
+)
+
+_LLAMA_REFUSES = {"tool_choice.name": "the server would ignore it; offer that tool alone", **_NO_CALL}
+_LLAMA_DIALECTS = {
+    OPENAI: Dialect(
+        {**_LLAMA_REFUSES, "think.level": _NO_LEVELS},
+        template_switch=True,
+        thinking_field="reasoning_content",
+    ),
+    ANTHROPIC: Dialect(
+        {**_LLAMA_REFUSES, "schema": _USE_OPENAI}, template_switch=True, thinking_field="thinking"
+    ),
+}
+LLAMA_CPP = Profile(
+    "llama.cpp",
+    _LLAMA_DIALECTS,
+    lacks={NATIVE: f"llama-server does not serve this format; use {OPENAI}"},
+    lookups="llama.cpp",
+    default_top_p=1.0,
+    obeys=True,
+    closes_after_stream=True,
+)
+
+_WHILE_BUSY = "Docker Model Runner ignores it while the model is busy"
+DOCKER_VERSION = "0.1.0"
+DOCKER_MOUNTS = ("/engines", "/anthropic")
+DOCKER = Profile(
+    "docker-model-runner",
+    {
+        **_LLAMA_DIALECTS,  # these bodies pass unchanged to its engine, by default llama-server
+        NATIVE: Dialect(
+            {
+                "schema": _USE_OPENAI,
+                "think.level": _NO_LEVELS,
+                "context_tokens": _WHILE_BUSY,
+                "keep_alive": _WHILE_BUSY,
+            }
+        ),
+    },
+    empty_404_is_missing_model=True,
+)
+
+HOSTED_OPENAI = Profile(
+    "openai",
+    {OPENAI: Dialect({"stop.over_4": "OpenAI takes at most four"}, limit_field="max_completion_tokens")},
+    obeys=True,
+)
+HOSTED_ANTHROPIC = Profile(
+    "anthropic",
+    {
+        ANTHROPIC: Dialect(
+            {
+                "temperature.over_1": "Anthropic's range is 0 to 1",
+                "think.small_limit": "Anthropic needs max_tokens above 1024 to think",
+            }
+        )
+    },
+    obeys=True,
+)
+
+PROFILES = {p.name: p for p in (GENERIC, OLLAMA, LLAMA_CPP, DOCKER, HOSTED_OPENAI, HOSTED_ANTHROPIC)}
+HOSTS = {"api.openai.com": HOSTED_OPENAI, "api.anthropic.com": HOSTED_ANTHROPIC}
+PLAIN = Dialect()
+
+
+def ollama_profile(release: tuple[int, ...]) -> Profile:
+    if not any(release):  # a build from source calls itself 0.0.0
+        return OLLAMA
+    return next((profile for before, profile in _OLD_OLLAMAS if release < before), OLLAMA)

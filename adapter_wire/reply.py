@@ -1,0 +1,181 @@
+"""The one accumulator that every format fills, from a whole reply or event by event."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from .faults import Fault
+from .text import dump_json, load_json
+
+
+class Delta(NamedTuple):
+    """One piece of a streamed reply. Either part may be empty."""
+
+    text: str
+    thinking: str
+
+
+_new_delta = tuple.__new__  # a third of the cost of Delta(), and it is paid for every token
+
+
+class BrokenArguments(dict[str, Any]):
+    """Arguments that are not a JSON object, wrapped in one so that the call can still be sent back."""
+
+
+class CallDraft:
+    """A tool call as it arrives. `state` is whatever the server wants back with it."""
+
+    def __init__(self, call_id: str, name: str) -> None:
+        self.id = call_id
+        self.name = name
+        self.fragments: list[str] = []
+        self.state: Any = None
+
+    def arguments(self) -> dict[str, Any]:
+        text = "".join(self.fragments)
+        try:
+            value = load_json(text) if text.strip() else {}
+        except ValueError:
+            value = None
+        return value if type(value) is dict else BrokenArguments(invalid_json=text)
+
+    def is_whole(self) -> bool:
+        if not self.fragments or not self.fragments[-1].rstrip().endswith("}"):
+            return False
+        return type(self.arguments()) is dict
+
+
+class Reply:
+    """What a server has said so far. Methods take values as parsed, None included, and check them."""
+
+    def __init__(self) -> None:
+        self.text: list[str] = []
+        self.thinking: list[str] = []
+        self.deltas: list[Delta] = []
+        self.calls: list[CallDraft] = []
+        self.finish: str | None = None
+        self.model: str | None = None
+        self.counts: dict[str, int] = {}
+        #: Set by the format at the server's end marker, such as `[DONE]`.
+        self.ended = False
+        #: JSON that the format wants back when this turn is sent again.
+        self.state: dict[str, Any] = {}
+        self._blocks: dict[object, dict[str, list[str]]] = {}
+        self._calls_by_key: dict[tuple[str, object], CallDraft] = {}
+        self._several_open = False
+
+    def add_text(self, text: object) -> None:
+        if type(text) is str and text:
+            self.text.append(text)
+            self.deltas.append(_new_delta(Delta, (text, "")))
+        else:
+            _text(text, "the text")
+
+    def add_thinking(self, thinking: object) -> None:
+        if piece := _text(thinking, "the thinking"):
+            self.thinking.append(piece)
+            self.deltas.append(_new_delta(Delta, ("", piece)))
+
+    def set_finish(self, word: object) -> None:
+        """Keep the server's own word. An empty one means "not yet", and erases nothing."""
+        self.finish = _text(word, "the finish reason") or self.finish
+
+    def set_model(self, name: object) -> None:
+        if type(name) is str and name:
+            self.model = name
+
+    def set_counts(self, **counts: object) -> None:
+        """Take running totals: `output`, and `input` with any other parts that add up to the input."""
+        given = {}
+        for name, count in counts.items():
+            if type(count) is int and count >= 0:
+                given[name] = count
+            elif count is not None:
+                raise Fault("malformed", f"the {name} token count is {count!r}")
+        if not any(given.values()):  # zeros are a placeholder, and replace nothing
+            given.update(self.counts)
+        elif not any(count for name, count in given.items() if name != "output"):
+            given.pop("input", None)
+        self.counts.update(given)
+
+    def token_counts(self) -> tuple[int | None, int | None]:
+        counts = self.counts
+        output = counts.get("output")
+        return (sum(counts.values()) - (output or 0) if "input" in counts else 0) or None, output
+
+    def start_call(self, index: object, call_id: object, name: object, arguments: object) -> CallDraft:
+        """Begin a tool call. `arguments` is an object, JSON text or the start of it, or None."""
+        if self.calls and not self.calls[-1].is_whole():
+            self._several_open = True
+        call = CallDraft(_text(call_id, "a tool call's id"), _text(name, "a tool's name"))
+        self.calls.append(call)
+        for key in (("index", index), ("index", None), ("id", call.id)):  # no index means the latest call
+            self._calls_by_key[key] = call
+        _extend(call, arguments)
+        return call
+
+    def add_call_fragment(self, index: object, call_id: object, name: object, arguments: object) -> CallDraft:
+        """Add a piece of a streamed call, which may begin one. Servers leave out or repeat any part."""
+        call_id, name = _text(call_id, "a tool call's id"), _text(name, "a tool's name")
+        by_index = self._calls_by_key.get(("index", index))
+        by_id = self._calls_by_key.get(("id", call_id)) if call_id else None
+        if by_index is not None and by_index.id == call_id:
+            by_id = by_index
+        if name and by_index is None and index is not None:
+            return self.start_call(index, call_id, name, arguments)
+        call = by_id or by_index
+        if call is None or (name and _begins_another(call, call_id, name, arguments)):
+            return self.start_call(index, call_id, name, arguments)
+        if index is None and by_id is None and not name and self._several_open:
+            raise Fault("malformed", "a piece of a tool call does not say which of several it belongs to")
+        if name != call.name:
+            call.name += name
+        call.id = call.id or call_id
+        _extend(call, arguments)
+        return call
+
+    def keep(self, block: object, **fields: object) -> None:
+        """Append to the text fields of an opaque block, such as signed thinking."""
+        kept = self._blocks.setdefault(block, {})
+        for name, piece in fields.items():
+            kept.setdefault(name, []).append(_text(piece, f"a block's {name}"))
+
+    def opaque_state(self) -> dict[str, Any]:
+        if not self._blocks:
+            return dict(self.state)
+        blocks = [{name: "".join(pieces) for name, pieces in kept.items()} for kept in self._blocks.values()]
+        return {**self.state, "blocks": blocks}
+
+    def call_ids(self, taken: set[str]) -> list[str]:
+        """An id for each call: the server's, unless it gave none or one that is already in use."""
+        ids = []
+        for call in self.calls:
+            call_id, number = call.id, len(taken)
+            while not call_id or call_id in taken:
+                number += 1
+                call_id = f"call_{number}"
+            taken.add(call_id)
+            ids.append(call_id)
+        return ids
+
+
+def _begins_another(call: CallDraft, call_id: str, name: str, arguments: object) -> bool:
+    if call_id and call.id and call_id != call.id:
+        return True
+    if name != call.name:  # a name may come in pieces, but only ahead of the arguments
+        return bool(call.fragments)
+    opens = type(arguments) is dict or (type(arguments) is str and arguments.lstrip().startswith("{"))
+    return opens and not call_id and call.is_whole()
+
+
+def _extend(call: CallDraft, arguments: object) -> None:
+    if arguments is not None and arguments != "":
+        call.fragments.append(arguments if type(arguments) is str else dump_json(arguments))
+
+
+def _text(value: object, what: str) -> str:
+    if value is None:
+        return ""
+    if type(value) is not str:
+        raise Fault("malformed", f"{what} is not a string: {value!r}")
+    return value

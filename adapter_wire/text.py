@@ -1,0 +1,81 @@
+"""Text that came from elsewhere: read as JSON, made safe to show, and cleared of keys."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+
+REDACTED = "[redacted]"
+# Shorter keys, such as the customary "ollama", are also ordinary words.
+DISTINCTIVE_SECRET = 8
+_SECRET_HEADER_WORDS = ("auth", "key", "token", "secret", "cookie", "password")
+_CONTROLS = {code: f"\\x{code:02x}" for code in (*range(0x20), *range(0x7F, 0xA0)) if chr(code) not in "\n\t"}
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not JSON")
+
+
+_decode_prefix = json.JSONDecoder(parse_constant=_refuse_constant).raw_decode
+_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+
+
+def load_json(text: str) -> Any:
+    """Parse strict JSON. Anything else, however deep or dense, is a ValueError."""
+    # Each value costs up to 50 times its text, so a small reply could otherwise fill the memory.
+    if len(text) > 2_000_000 and (text.count("[") + text.count("{") > 1e6 or text.count(",") > 4e6):
+        raise ValueError("it holds millions of values")
+    text = text.strip()
+    try:
+        value, end = _decode_prefix(text)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    if end != len(text):
+        raise ValueError(f"there is more after the value, at character {end}")
+    return value
+
+
+def dump_json(value: object) -> str:
+    return _encode(value)
+
+
+def dig(document: Any, *keys: str | int) -> Any:
+    """The value under `keys`, or None where the document has another shape."""
+    try:
+        for key in keys:
+            document = document[key]
+    except (LookupError, TypeError):
+        return None
+    return document
+
+
+def printable(text: str) -> str:
+    """Spell out the control characters that a terminal would obey. Newlines and tabs stay."""
+    return text.translate(_CONTROLS)
+
+
+def one_line(text: str, limit: int = 500) -> str:
+    line = printable(" ".join(text[:limit].split()))
+    return line + "..." if len(text) > limit else line
+
+
+def secrets_in(headers: Iterable[tuple[str, str]]) -> list[str]:
+    """The credentials among these headers, longest first, also as JSON would spell them."""
+    found = set()
+    for name, value in headers:
+        if any(word in name.lower() for word in _SECRET_HEADER_WORDS):
+            secret = value.split(" ", 1)[-1] if name.lower().endswith("authorization") else value
+            escaped = dump_json(secret)[1:-1]
+            found |= {secret, escaped, escaped.replace("/", "\\/")}
+    return sorted(found - {""}, key=len, reverse=True)
+
+
+def redact(text: str, secrets: Iterable[str]) -> str:
+    for secret in secrets:
+        if len(secret) >= DISTINCTIVE_SECRET:
+            text = text.replace(secret, REDACTED)
+        else:
+            text = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", REDACTED, text)
+    return text

@@ -1,0 +1,1185 @@
+"""One typed chat contract for Ollama's native API and the OpenAI- and Anthropic-compatible APIs.
+
+A setting is carried or refused, a cut prompt or reply is an error, and a request is sent once.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+from binascii import a2b_base64
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from time import monotonic
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
+
+from adapter_wire import __version__
+from adapter_wire.address import locate, request_headers
+from adapter_wire.call import FEATURES, MODEL_FEATURES, Call, Evidence, Reading
+from adapter_wire.courier import Answer, Courier, Plan
+from adapter_wire.faults import Fault, error_in, kind_of, read_error
+from adapter_wire.images import media_type, read_image, to_base64
+from adapter_wire.native import function_tools, native_prompt
+from adapter_wire.profiles import ANTHROPIC, NATIVE, OPENAI, PLAIN, PROFILES, Dialect, Profile
+from adapter_wire.reply import BrokenArguments, CallDraft, Delta, Reply
+from adapter_wire.server import Server
+from adapter_wire.streams import AsyncStream, Stream
+from adapter_wire.text import dig, dump_json, load_json
+from adapter_wire.transport import HttpTransport, Transport
+from adapter_wire.window import SMALLEST_WINDOW
+
+__all__ = [
+    "ADAPTERS",
+    "PROFILES",
+    "Adapter",
+    "AdapterError",
+    "AnthropicCompatibleAdapter",
+    "AsyncStream",
+    "ChatRequest",
+    "ChatResult",
+    "CheckedRequest",
+    "Delta",
+    "Dialect",
+    "Evidence",
+    "Message",
+    "OllamaChatAdapter",
+    "OpenAICompatibleAdapter",
+    "Partial",
+    "Profile",
+    "Provenance",
+    "Reply",
+    "Stream",
+    "Tool",
+    "ToolCall",
+    "Transport",
+    "__version__",
+    "from_env",
+    "result",
+    "settings_from_env",
+    "validate",
+]
+
+if TYPE_CHECKING:
+    Data = TypeVar("Data", default=Any)  # type checkers know defaults; Python 3.11 does not
+else:
+    Data = TypeVar("Data")
+_Answered = TypeVar("_Answered")
+
+Finish = Literal["stop", "length", "tool", "unknown"]
+Support = Literal["supported", "unsupported", "unknown"]
+
+
+# What is asked
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str = field(compare=False)
+    name: str
+    arguments: dict[str, Any]
+
+    def reply(self, text: str, *, error: bool = False) -> Message:
+        """The turn that answers this call."""
+        return Message("tool", text, tool_call_id=self.id, error=error)
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    parameters: Mapping[str, Any]
+
+    @classmethod
+    def from_function(cls, function: Callable[..., object]) -> Self:
+        """Declare a typed function, described by its docstring."""
+        from adapter_schema import describe_function
+
+        return cls(*describe_function(function))
+
+
+@dataclass(frozen=True)
+class Message:
+    role: str
+    text: str
+    _: KW_ONLY
+    images: Sequence[bytes | os.PathLike[str]] = ()
+    tool_calls: Sequence[ToolCall] = ()
+    tool_call_id: str | None = None
+    error: bool = False
+    thinking: str = ""
+    #: What a format wants back with this turn, such as signatures, under the format's name.
+    state: Mapping[str, Any] | None = field(default=None, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        for name in ("images", "tool_calls"):
+            if type(items := getattr(self, name)) is list:
+                object.__setattr__(self, name, tuple(items))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The whole turn as JSON, images included."""
+        optional = {
+            "images": [to_base64(image) for image in self.images],
+            "tool_calls": [{"id": c.id, "name": c.name, "arguments": c.arguments} for c in self.tool_calls],
+            "tool_call_id": self.tool_call_id,
+            "error": self.error,
+            "thinking": self.thinking,
+            "state": self.state,
+        }
+        return {"role": self.role, "content": self.text} | {k: v for k, v in optional.items() if v}
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        try:
+            rest = dict(stored)
+            role, text = rest.pop("role"), rest.pop("content")
+            rest["images"] = [
+                a2b_base64(image, strict_mode=True) if type(image) is str else image
+                for image in rest.get("images") or ()
+            ]
+            rest["tool_calls"] = [ToolCall(**call) for call in rest.get("tool_calls") or ()]
+            return cls(role, text, **rest)
+        except (KeyError, TypeError, ValueError) as error:
+            raise ValueError(f"expected role, content and only what to_dict() writes: {error!r}") from None
+
+
+@dataclass(frozen=True)
+class ChatRequest(Generic[Data]):
+    """What to ask. docs/requests.md gives the rule for each field."""
+
+    messages: str | Sequence[Message | tuple[str, str] | Mapping[str, Any]]
+    max_tokens: int = 1024
+    temperature: float | None = 0.0
+    seed: int | None = None
+    context_tokens: int | None = None
+    _: KW_ONLY
+    top_p: float | None = None
+    stop: str | Sequence[str] = ()
+    think: bool | Literal["low", "medium", "high"] | None = False
+    tools: Sequence[Tool] = ()
+    tool_choice: str = "auto"
+    schema: type[Data] | Mapping[str, Any] | None = None
+    keep_alive: float | str | None = None
+    allow_truncation: bool = False
+    extra: Mapping[str, Any] | None = None
+
+
+class CheckedRequest(NamedTuple):
+    """A valid request, with the fields that have several spellings brought to one."""
+
+    request: ChatRequest[Any]
+    messages: Sequence[Message]
+    stop: tuple[str, ...]
+    top_p: float | None
+    #: The tools on offer: none under tool_choice="none".
+    tools: Sequence[Tool]
+    schema: dict[str, Any] | None
+    #: What a format or server must carry: field names, and `field.case` for values that some refuse.
+    features: Sequence[str]
+
+
+# What comes back
+
+
+class Provenance(NamedTuple):
+    """Exactly what answers a request. A manifest holds for one of these and no other."""
+
+    api: str
+    server: str
+    server_version: str | None
+    model: str
+    digest: str | None
+    adapter_version: str
+    mapping_version: int
+
+
+@dataclass(frozen=True)
+class Partial:
+    """The output that had arrived when a call failed."""
+
+    text: str = ""
+    thinking: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    state: Mapping[str, Any] | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def message(self) -> Message:
+        return _assistant_turn(self)
+
+
+@dataclass(frozen=True)
+class ChatResult(Generic[Data]):
+    text: str
+    finish: Finish
+    input_tokens: int | None
+    output_tokens: int | None
+    thinking: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    data: Data = None  # type: ignore[assignment]  # None only without a schema, where Data is Any
+    model: str | None = field(default=None, compare=False)
+    evidence: Evidence = field(default=Evidence("", ""), compare=False, repr=False)
+    state: Mapping[str, Any] | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def message(self) -> Message:
+        """This reply as a turn of the conversation."""
+        return _assistant_turn(self)
+
+
+def _assistant_turn(said: Partial | ChatResult[Any]) -> Message:
+    return Message(
+        "assistant", said.text, tool_calls=said.tool_calls, thinking=said.thinking, state=said.state
+    )
+
+
+_DEFAULT_REASONS = {
+    "connection": "unreachable",
+    "timeout": "timeout",
+    "model_not_found": "model_not_found",
+    "http": "server_error",
+    "protocol": "malformed",
+    "unsupported": "unsupported",
+}
+_RETRYABLE = ("unreachable", "cut", "timeout", "rate_limited", "unavailable")
+_RAW_LIMIT = 4096
+
+
+class AdapterError(Exception):
+    """A failed call. `kind` says where it failed and `reason` says why; docs/errors.md lists them."""
+
+    def __init__(
+        self,
+        kind: str,
+        message: str,
+        *,
+        reason: str | None = None,
+        status: int | None = None,
+        raw: str | None = None,
+        partial: Partial | None = None,
+        feature: str | None = None,
+        retry_after: float | None = None,
+        problems: Mapping[str, str] | None = None,
+        prompt_tokens: int | None = None,
+        context_tokens: int | None = None,
+    ) -> None:
+        if kind not in _DEFAULT_REASONS:
+            raise ValueError(f"kind: expected one of {', '.join(_DEFAULT_REASONS)}, not {kind!r}")
+        super().__init__(kind, message)
+        self.kind = kind
+        self.message = message
+        self.reason = reason or _DEFAULT_REASONS[kind]
+        self.status = status
+        self.raw = raw and raw[:_RAW_LIMIT]
+        self.partial = partial
+        self.feature = feature
+        self.retry_after = retry_after
+        self.problems = dict(problems or {})
+        self.prompt_tokens = prompt_tokens
+        self.context_tokens = context_tokens
+
+    @property
+    def retryable(self) -> bool:
+        return self.reason in _RETRYABLE
+
+    def __str__(self) -> str:
+        return self.message
+
+
+# The rules for a request
+
+_ROLES = ("system", "user", "assistant", "tool")
+_LEVELS = ("low", "medium", "high")
+_LARGEST = 2**31 - 1
+_DURATION = r"0|-?(?:[0-9]+(?:\.[0-9]+)?(?:ms|s|m|h))+"
+
+
+def validate(request: ChatRequest[Any]) -> CheckedRequest:
+    """Check a request before anything is sent. A ValueError names the field at fault."""
+    if not isinstance(request, ChatRequest):
+        raise ValueError(f"request: expected a ChatRequest, not {type(request).__name__}")
+    features = _check_settings(request)
+    messages = _check_messages(request.messages, features)
+    stop = _check_stop(request.stop, features)
+    tools = _check_tools(request.tools, request.tool_choice, features)
+    schema = None
+    if request.schema is not None:
+        schema = _check_schema("schema", request.schema)
+        features += ["schema", "schema.with_tools"] if tools else ["schema"]
+    if request.extra is not None:
+        _check_object("extra", request.extra)
+    return CheckedRequest(request, messages, stop, request.top_p, tools, schema, features)
+
+
+def _check_settings(request: ChatRequest[Any]) -> list[str]:
+    features = []
+    _check_number("max_tokens", request.max_tokens, int, 1, _LARGEST)
+    if request.temperature is not None:
+        _check_number("temperature", request.temperature, (int, float), 0, 2)
+        if request.temperature > 1:
+            features.append("temperature.over_1")
+    for name, value, kinds, least, most in (
+        ("top_p", request.top_p, (int, float), 0, 1),
+        ("seed", request.seed, int, 0, _LARGEST),
+        ("context_tokens", request.context_tokens, int, SMALLEST_WINDOW, _LARGEST),
+    ):
+        if value is not None:
+            _check_number(name, value, kinds, least, most)
+            features.append(name)
+    if request.keep_alive is not None:
+        if not isinstance(request.keep_alive, str):
+            _check_number("keep_alive", request.keep_alive, (int, float), -_LARGEST, _LARGEST)
+        elif not re.fullmatch(_DURATION, request.keep_alive):
+            raise ValueError(
+                f"keep_alive: expected seconds or a duration like '5m', not {request.keep_alive!r}"
+            )
+        features.append("keep_alive")
+    if request.think is True or request.think in _LEVELS:
+        features += ["think"] if request.think is True else ["think", "think.level"]
+        if request.max_tokens <= _LEAST_BUDGET:
+            features.append("think.small_limit")
+    elif request.think is not False and request.think is not None:
+        raise ValueError(f"think: expected True, False, None or one of {_LEVELS}, not {request.think!r}")
+    if not isinstance(request.allow_truncation, bool):
+        raise ValueError(f"allow_truncation: expected True or False, not {request.allow_truncation!r}")
+    return features
+
+
+def _check_number(name: str, value: Any, kinds: Any, least: float, most: float) -> None:
+    if isinstance(value, bool) or not isinstance(value, kinds) or not least <= value <= most:
+        what = "a whole number" if kinds is int else "a number"
+        raise ValueError(f"{name}: expected {what} from {least} to {most}, not {value!r}")
+
+
+def _check_text(name: str, text: Any) -> None:
+    if not isinstance(text, str):
+        raise ValueError(f"{name}: expected a string, not {type(text).__name__}")
+    if not text.isascii():
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:  # servers replace a lone surrogate, or fail on it
+            raise ValueError(f"{name}: character {error.start} is not valid Unicode") from None
+
+
+def _check_sequence(name: str, items: Any) -> None:
+    if not isinstance(items, (tuple, list, Sequence)) or isinstance(items, (str, bytes)):
+        raise ValueError(f"{name}: expected a list or tuple, not {type(items).__name__}")
+
+
+def _check_object(name: str, value: Any) -> None:
+    try:
+        if not isinstance(value, Mapping):
+            raise TypeError(f"it is a {type(value).__name__}")
+        dump_json(value)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ValueError(f"{name}: expected a JSON object ({error})") from None
+
+
+def _check_messages(given: Any, features: list[str]) -> list[Message]:
+    if isinstance(given, str):
+        given = (("user", given),)
+    _check_sequence("messages", given)
+    messages: list[Message] = []
+    call_ids: set[str] = set()
+    for turn in given:
+        try:
+            message = _as_message(turn)
+            if message.role not in _ROLES:
+                raise ValueError(f"the role must be one of {', '.join(_ROLES)}, not {message.role!r}")
+            if message.role == "system" and messages:
+                raise ValueError("only the first turn may be the system's")
+            _check_text("text", message.text)
+            if message is turn or message.role == "tool" or len(turn) > 2:
+                _check_attachments(message, call_ids, features)
+            if _is_blank(message.text) and not (
+                message.images or message.tool_calls or message.role == "tool"
+            ):
+                raise ValueError("the text is blank")
+        except ValueError as error:
+            raise ValueError(f"messages[{len(messages)}]: {error}") from None
+        messages.append(message)
+    if not messages or messages[-1].role not in ("user", "tool"):
+        raise ValueError("messages: the last turn must be the user's or a tool's")
+    return messages
+
+
+def _as_message(turn: Any) -> Message:
+    if isinstance(turn, Message):
+        return turn
+    if isinstance(turn, (tuple, list)) and len(turn) == 2:
+        role, text = turn
+    elif not isinstance(turn, (dict, Mapping)):
+        raise ValueError(f"expected a (role, text) pair, a dict or a Message, not {type(turn).__name__}")
+    elif turn.keys() == {"role", "content"}:
+        role, text = turn["role"], turn["content"]
+    else:
+        return Message.from_dict(turn)
+    # The class holds the other defaults. Message() would set each one, at five times the cost per turn.
+    message = object.__new__(Message)
+    message.__dict__.update(role=role, text=text)
+    return message
+
+
+def _check_attachments(message: Message, call_ids: set[str], features: list[str]) -> None:
+    if message.images != ():
+        _check_sequence("images", message.images)
+        if message.role != "user":
+            raise ValueError("only the user's turns can have images")
+        for image in message.images:
+            media_type(read_image(image))
+        features.append("images")
+    if message.role != "assistant" and (message.tool_calls or message.thinking):
+        raise ValueError("only the assistant's turns can have tool calls or thinking")
+    _check_text("thinking", message.thinking)
+    if message.state is not None:
+        _check_object("state", message.state)
+    _check_sequence("tool_calls", message.tool_calls)
+    for call in message.tool_calls:
+        if not (isinstance(call, ToolCall) and isinstance(call.id, str) and call.id):
+            raise ValueError("tool_calls: expected ToolCalls that have ids")
+        _check_text("a tool call's name", call.name)
+        _check_object("a tool call's arguments", call.arguments)
+        call_ids.add(call.id)
+        features.append("tools")  # a template without tools drops these turns
+    if message.role != "tool":
+        if message.tool_call_id is not None or message.error:
+            raise ValueError("only a tool's turn can answer a call")
+    elif not isinstance(message.tool_call_id, str) or message.tool_call_id not in call_ids:
+        raise ValueError("a tool's turn must answer an earlier call; make it with call.reply(text)")
+
+
+def _check_stop(given: Any, features: list[str]) -> tuple[str, ...]:
+    if isinstance(given, str):
+        given = (given,)
+    _check_sequence("stop", given)
+    for stop in given:
+        _check_text("stop", stop)
+        if not stop:
+            raise ValueError("stop: a stop string cannot be empty")
+    if given:
+        features += ["stop", "stop.over_4"] if len(given) > 4 else ["stop"]
+    return tuple(given)
+
+
+def _check_tools(tools: Sequence[Tool], choice: str, features: list[str]) -> Sequence[Tool]:
+    _check_sequence("tools", tools)
+    names: set[str] = set()
+    for tool in tools:
+        if not isinstance(tool, Tool):
+            raise ValueError(f"tools: expected Tool(...) or Tool.from_function(f), not {type(tool).__name__}")
+        _check_text("tools: name", tool.name)
+        if _is_blank(tool.name) or tool.name in names:
+            raise ValueError(f"tools: each needs a name of its own, and {tool.name!r} is not one")
+        _check_text(f"tools: {tool.name}: description", tool.description)
+        if not isinstance(tool.parameters, dict):
+            raise ValueError(f"tools: {tool.name}: parameters must be a JSON Schema dict")
+        _check_schema(f"tools: {tool.name}", tool.parameters)
+        names.add(tool.name)
+    if choice == "none":
+        return ()
+    if tools:
+        features.append("tools")
+    if choice != "auto":
+        if not (names and isinstance(choice, str) and choice in {"required", *names}):
+            raise ValueError(f"tool_choice: {choice!r} is not auto, none, or a choice among the tools given")
+        features += ["tool_choice"] if choice == "required" else ["tool_choice", "tool_choice.name"]
+    return tools
+
+
+def _check_schema(name: str, source: object) -> dict[str, Any]:
+    from adapter_schema import checker, schema_of
+
+    try:
+        schema = schema_of(source)
+        checker(schema)
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None
+    return schema
+
+
+def _is_blank(text: str) -> bool:
+    return not text or text.isspace()
+
+
+# The rules for a reply
+
+_FINISHES: dict[str, Finish] = {
+    **dict.fromkeys(("stop", "end_turn", "stop_sequence", "eos", "eos_token"), "stop"),
+    **dict.fromkeys(("length", "max_tokens", "max_output_tokens", "model_length"), "length"),
+    "model_context_window_exceeded": "length",
+    **dict.fromkeys(("tool", "tool_calls", "tool_use", "function_call"), "tool"),
+    "unknown": "unknown",
+}
+_FAILED_FINISHES = {
+    **dict.fromkeys(("content_filter", "refusal"), "filtered"),
+    **dict.fromkeys(("abort", "repetition", "pause_turn", "load", "unload"), "incomplete"),
+    "error": "server_error",
+}
+
+
+def result(
+    text: str | None,
+    finish: str | None,
+    input_tokens: int | None,
+    output_tokens: int | None,
+    *,
+    thinking: str = "",
+    tool_calls: Sequence[ToolCall] = (),
+    model: str | None = None,
+    evidence: Evidence = ChatResult.evidence,
+    state: Mapping[str, Any] | None = None,
+    request: ChatRequest[Any] | CheckedRequest | None = None,
+) -> ChatResult[Any]:
+    """Make a ChatResult of what a server said, or raise if that is not a whole, usable reply.
+
+    `finish` is the server's own word, None if it gave none. With `request`, the reply is held to it.
+    """
+    checked = validate(request) if isinstance(request, ChatRequest) else request
+    text, calls = "" if text is None else text, tuple(tool_calls)
+    try:
+        if not isinstance(text, str):
+            raise Fault("malformed", f"the text is not a string but {type(text).__name__}")
+        for count in (input_tokens, output_tokens):
+            if count is not None and (type(count) is not int or count < 0):
+                raise Fault("malformed", f"a token count is {count!r}")
+        ending = _ending(finish)
+        _check_whole(text, thinking, calls, ending, output_tokens, checked)
+        _check_calls(calls, ending, checked)
+        data = None
+        if checked is not None:
+            _check_obeyed(text, output_tokens, checked)
+            if checked.schema is not None and not calls:
+                data = _data(text, checked.request.schema, checked.schema)
+    except Fault as fault:
+        partial = Partial(text, thinking, calls, state) if text or thinking or calls else None
+        kind = kind_of(fault.reason, 200)
+        raise AdapterError(
+            kind, str(fault), reason=fault.reason, status=200, partial=partial, **fault.details
+        ) from None
+    ending = "tool" if calls else ending
+    input_tokens = input_tokens or None
+    return ChatResult(
+        text, ending, input_tokens, output_tokens, thinking, calls, data, model, evidence, state
+    )
+
+
+def _ending(word: object) -> Finish:
+    if word is None or word == "":
+        raise Fault("incomplete", "the reply stopped before the server marked its end")
+    spelled = word.lower() if isinstance(word, str) else ""
+    if spelled in _FINISHES:
+        return _FINISHES[spelled]
+    raise Fault(
+        _FAILED_FINISHES.get(spelled, "malformed"), f"the reply ended with {word!r}, not a normal end"
+    )
+
+
+def _check_whole(
+    text: str,
+    thinking: str,
+    calls: Sequence[ToolCall],
+    ending: Finish,
+    output_tokens: int | None,
+    checked: CheckedRequest | None,
+) -> None:
+    is_cut = ending == "length"
+    needs_whole = bool(calls)
+    if checked is not None:
+        # Ollama reports a normal tool finish when the limit falls in a later call, and hides that call.
+        is_cut |= bool(calls) and (output_tokens or 0) >= checked.request.max_tokens
+        hid_call = bool(checked.tools) and _is_blank(text) and not thinking
+        needs_whole |= hid_call or checked.schema is not None or "tool_choice" in checked.features
+    if is_cut and needs_whole:
+        raise Fault("incomplete", "the reply reached its limit before it was whole; raise max_tokens")
+    if _is_blank(text) and not calls:
+        cause = ": it was all thinking; pass think=False or raise max_tokens" if thinking else ""
+        raise Fault("empty", f"the reply has no text{cause}")
+
+
+def _check_calls(calls: Sequence[ToolCall], ending: Finish, checked: CheckedRequest | None) -> None:
+    problems = {call.id: problem for call in calls if (problem := _problem_with(call, checked))}
+    if problems:
+        raise Fault("invalid_output", "; ".join(problems.values()), problems=problems)
+    if not calls and (ending == "tool" or (checked is not None and "tool_choice" in checked.features)):
+        raise Fault("invalid_output", "a tool call was due, and the reply has none")
+
+
+def _problem_with(call: ToolCall, checked: CheckedRequest | None) -> str | None:
+    if not call.name:
+        return "a tool call has no name"
+    if not isinstance(call.arguments, dict) or isinstance(call.arguments, BrokenArguments):
+        return f"the arguments for {call.name} are not a JSON object"
+    if checked is None:
+        return None
+    tool = next((tool for tool in checked.tools if tool.name == call.name), None)
+    if tool is None:
+        return f"there is no tool named {call.name!r}"
+    if "tool_choice.name" in checked.features and call.name != checked.request.tool_choice:
+        return f"{checked.request.tool_choice} had to be called, not {call.name}"
+    from adapter_schema import checker
+
+    problem = checker(tool.parameters)(call.arguments)
+    return problem and f"wrong arguments for {call.name}: {problem}"
+
+
+def _check_obeyed(text: str, output_tokens: int | None, checked: CheckedRequest) -> None:
+    limit = checked.request.max_tokens
+    if (output_tokens or 0) > limit + limit // 10 + 2:  # servers differ by a few in what they count
+        message = f"the server ignored max_tokens={limit} and wrote {output_tokens} tokens"
+        raise Fault("unsupported", message, feature="max_tokens")
+    for stop in checked.stop:
+        if text.partition(stop)[2]:
+            raise Fault("unsupported", f"the server wrote on past the stop string {stop!r}", feature="stop")
+
+
+def _data(text: str, source: object, schema: dict[str, Any]) -> Any:
+    from adapter_schema import build, checker
+
+    try:
+        value = load_json(text)
+        if problem := checker(schema)(value):
+            raise ValueError(problem)
+        return build(source, value)
+    except ValueError as error:
+        raise Fault("invalid_output", f"the reply does not fit the schema: {error}") from None
+
+
+# The adapters
+
+_SHARED_FEATURES = frozenset({"top_p", "stop", "think", "tools", "schema", "images"})
+
+
+class Adapter:
+    """A client for one server in one format. A format subclasses it and fills in the first block."""
+
+    name: ClassVar[str]
+    path: ClassVar[str]
+    #: The optional request fields that the format has a place for. Any other is refused.
+    carries: ClassVar[frozenset[str]]
+    #: How a stream is framed: "sse" or "ndjson".
+    framing: ClassVar[str] = "sse"
+    #: Raised whenever the same request or reply would be mapped differently.
+    mapping_version: ClassVar[int] = 1
+    models_path: ClassVar[str] = "/v1/models"
+
+    def write(self, model: str, checked: CheckedRequest, dialect: Dialect, stream: bool) -> dict[str, Any]:
+        """The request body."""
+        raise NotImplementedError
+
+    def read_whole(self, document: Any, reply: Reply) -> None:
+        """Fill `reply` from a whole reply. A lookup that fails on a wrong shape is reported as malformed."""
+        raise NotImplementedError
+
+    def read_event(self, event: Any, reply: Reply) -> None:
+        """Fill `reply` from one event of a stream."""
+        raise NotImplementedError
+
+    def own_headers(self, api_key: str | None) -> dict[str, str]:
+        return {"Authorization": f"Bearer {api_key}"} if api_key else {}
+
+    def __init__(
+        self,
+        base_url: str | None = None,
+        *,
+        api_key: str | None = None,
+        timeout: float = 300,
+        allow_remote: bool = False,
+        server: str | Profile = "auto",
+        headers: Mapping[str, str] | None = None,
+        transport: Transport | None = None,
+    ) -> None:
+        _check_number("timeout", timeout, (int, float), 0.001, 10**6)
+        key = api_key.strip() if isinstance(api_key, str) else api_key
+        if key is not None and not (isinstance(key, str) and key.isascii() and key.isprintable()):
+            raise ValueError("api_key: expected one line of ASCII text")
+        if not isinstance(allow_remote, bool):
+            raise ValueError(f"allow_remote: expected True or False, not {allow_remote!r}")
+        address, root, self._path = locate(base_url, self.path, allow_remote)
+        sent = request_headers(self.own_headers(key), headers)
+        self._server = Server(address, root, sent, server, not getattr(transport, "replayable", False))
+        self._owns_transport = transport is None
+        self._courier = Courier(HttpTransport() if transport is None else transport)
+        self.url = address.url(self._path)
+        self.timeout = timeout
+
+    def complete(self, model: str, request: ChatRequest[Data]) -> ChatResult[Data]:
+        with self._call(model, request, stream=False) as call:
+            answered: ChatResult[Data] = self._courier.run(call.whole(), call.started + self.timeout)
+        return answered
+
+    async def acomplete(self, model: str, request: ChatRequest[Data]) -> ChatResult[Data]:
+        with self._call(model, request, stream=False) as call:
+            answered: ChatResult[Data] = await self._courier.arun(call.whole(), call.started + self.timeout)
+        return answered
+
+    def stream(self, model: str, request: ChatRequest[Data]) -> Stream[ChatResult[Data]]:
+        """Use as `with adapter.stream(...) as stream: for delta in stream: ...`, then `stream.result`."""
+        return Stream(self._call(model, request, stream=True), self._courier, self.timeout)
+
+    def astream(self, model: str, request: ChatRequest[Data]) -> AsyncStream[ChatResult[Data]]:
+        return AsyncStream(self._call(model, request, stream=True), self._courier, self.timeout)
+
+    def body(self, model: str, request: ChatRequest[Any], *, stream: bool = False) -> dict[str, Any]:
+        """What would be sent, for the server as far as it is known by now. No I/O."""
+        with Reading(self, None):
+            return self._call(model, request, stream).body()
+
+    def parse(
+        self, status: int, body: str | bytes, request: ChatRequest[Any] | None = None, *, stream: bool = False
+    ) -> ChatResult[Any]:
+        """The result in a reply's body, held to `request` if there is one. No I/O."""
+        data = body.encode("utf-8", "surrogateescape") if isinstance(body, str) else body
+        with Reading(self, None if request is None else validate(request)) as reading:
+            if stream and status == 200:
+                reading.take_stream(data)
+            else:
+                reading.take(Answer(status, {}, data))
+            evidence = Evidence(self.name, reading.profile.name, raw_finish=reading.reply.finish)
+            answered: ChatResult[Any] = reading.result(evidence)
+        return answered
+
+    def server(self) -> str:
+        """The name of the server's profile, such as "ollama" or "generic"."""
+        return self._ask(self._server.identify()).profile.name
+
+    def models(self) -> list[str]:
+        """The names of the server's models."""
+        path = self._path.removesuffix(self.path.removeprefix("/v1")) + self.models_path.removeprefix("/v1")
+        return self._ask(self._server.list_models(path), path)
+
+    def capabilities(self, model: str) -> dict[str, Support]:
+        """What this format and server can carry and the model declares, by request field. No guesses."""
+        known = self._ask(self._server.describe(model))
+        refuses = known.profile.dialects.get(self.name, PLAIN).refuses
+        support: dict[str, Support] = {}
+        for feature in ("chat", *sorted(FEATURES)):
+            able = known.facts.can.get(feature, None if feature in MODEL_FEATURES else known.profile.obeys)
+            is_barred = self.name in known.profile.lacks or feature in refuses
+            if is_barred or able is False or feature not in {"chat", *self.carries}:
+                support[feature] = "unsupported"
+            else:
+                support[feature] = "supported" if able else "unknown"
+        return support
+
+    def provenance(self, model: str) -> Provenance:
+        """Ask afresh which server, version and weights stand behind `model`."""
+        known = self._ask(self._server.describe(model))
+        server, digest = known.profile.name, known.facts.digest
+        return Provenance(self.name, server, known.version, model, digest, __version__, self.mapping_version)
+
+    def send(self, path: str, body: Mapping[str, Any] | None = None) -> Answer:
+        """One raw exchange with this server, outside the contract: nothing is checked or refused."""
+        request = self._server.request(path, body)._replace(api=self.name, reuse=False)
+        if path == self.path:
+            request = request._replace(path=self._path)
+        return self._ask(self._server.send(request), request.path)
+
+    def _ask(self, plan: Plan[_Answered], path: str = "") -> _Answered:
+        with Reading(self, None, path):
+            return self._courier.run(plan, monotonic() + self.timeout)
+
+    def _call(self, model: str, request: ChatRequest[Any], stream: bool) -> Call:
+        return Call(self, validate(request), self._path, model, stream)
+
+    def _result(self, reply: Reply, checked: CheckedRequest | None, evidence: Evidence) -> ChatResult[Any]:
+        calls, state = _calls_and_state(self.name, reply, checked)
+        try:
+            return result(
+                "".join(reply.text),
+                reply.finish or ("unknown" if reply.ended else None),
+                *reply.token_counts(),
+                thinking="".join(reply.thinking),
+                tool_calls=calls,
+                model=reply.model,
+                evidence=evidence,
+                state=state,
+                request=checked,
+            )
+        except AdapterError as error:  # the call adds the raw reply, and clears it all of the key
+            fault = Fault(error.reason, error.message, feature=error.feature, problems=error.problems)
+        raise fault
+
+    def _error(self, reply: Reply, checked: CheckedRequest | None, explained: dict[str, Any]) -> AdapterError:
+        said = Partial(
+            "".join(reply.text), "".join(reply.thinking), *_calls_and_state(self.name, reply, checked)
+        )
+        return AdapterError(partial=None if said == Partial() else said, **explained)
+
+    def close(self) -> None:
+        """Close idle connections. A transport that was passed in is left to its owner."""
+        if self._owns_transport:
+            self._courier.transport.close()
+
+    async def aclose(self) -> None:
+        if self._owns_transport:
+            await self._courier.transport.aclose()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.url}>"
+
+
+def _calls_and_state(
+    api: str, reply: Reply, checked: CheckedRequest | None
+) -> tuple[tuple[ToolCall, ...], dict[str, Any] | None]:
+    calls, state = [], reply.opaque_state()
+    if reply.calls:
+        history = checked.messages if checked else ()
+        ids = reply.call_ids({call.id for message in history for call in message.tool_calls})
+        for call_id, draft in zip(ids, reply.calls, strict=True):
+            calls.append(ToolCall(call_id, draft.name, draft.arguments()))
+            if draft.state is not None:
+                state.setdefault("calls", {})[call_id] = draft.state
+    return tuple(calls), {api: state} if state else None
+
+
+def _given(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _template_switch(think: object, dialect: Dialect) -> dict[str, bool] | None:
+    return {"enable_thinking": bool(think)} if dialect.template_switch and think is not None else None
+
+
+class OllamaChatAdapter(Adapter):
+    name = NATIVE
+    path = "/api/chat"
+    carries = _SHARED_FEATURES | {"seed", "context_tokens", "keep_alive"}
+    framing = "ndjson"
+    models_path = "/api/tags"
+
+    def write(self, model: str, checked: CheckedRequest, dialect: Dialect, stream: bool) -> dict[str, Any]:
+        request = checked.request
+        return native_prompt(model, checked.messages, checked.tools) | _given(
+            stream=stream,
+            think=request.think,
+            truncate=request.allow_truncation,
+            format=checked.schema,
+            keep_alive=request.keep_alive,
+            options=_given(
+                num_predict=request.max_tokens,
+                temperature=request.temperature,
+                top_p=checked.top_p,
+                seed=request.seed,
+                num_ctx=request.context_tokens,
+                stop=list(checked.stop) or None,
+            ),
+        )
+
+    def read_event(self, event: Any, reply: Reply) -> None:
+        if (message := event.get("message")) is not None:
+            if "thinking" in message:
+                reply.add_thinking(message["thinking"])
+            reply.add_text(message.get("content"))
+            for call in message.get("tool_calls") or ():
+                name, arguments = call["function"].get("name"), call["function"].get("arguments")
+                # Docker Model Runner passes on fragments of text where Ollama sends whole calls.
+                add = reply.start_call if name and type(arguments) is not str else reply.add_call_fragment
+                add(None, call.get("id"), name, arguments)
+        if event.get("done") is True:
+            reply.ended = True
+            reply.set_finish(event.get("done_reason"))
+            reply.set_model(event.get("model"))
+            reply.set_counts(input=event.get("prompt_eval_count"), output=event.get("eval_count"))
+
+    def read_whole(self, document: Any, reply: Reply) -> None:
+        if document["message"] is None:
+            raise TypeError("the message is null")
+        self.read_event(document, reply)
+
+
+class OpenAICompatibleAdapter(Adapter):
+    name = OPENAI
+    path = "/v1/chat/completions"
+    carries = _SHARED_FEATURES | {"seed", "tool_choice"}
+
+    def write(self, model: str, checked: CheckedRequest, dialect: Dialect, stream: bool) -> dict[str, Any]:
+        request = checked.request
+        efforts: dict[object, str | None] = {True: dialect.effort_on, False: dialect.effort_off}
+        body = _given(
+            model=model,
+            messages=[self._turn(message, dialect) for message in checked.messages],
+            stream=stream,
+            stream_options={"include_usage": True} if stream and dialect.stream_usage else None,
+            temperature=request.temperature,
+            top_p=checked.top_p,
+            seed=request.seed,
+            stop=list(checked.stop) or None,
+            reasoning_effort=efforts.get(request.think, request.think),
+            chat_template_kwargs=_template_switch(request.think, dialect),
+        )
+        body[dialect.limit_field] = request.max_tokens
+        if checked.tools:
+            body["tools"] = function_tools(checked.tools)
+        if "tool_choice" in checked.features:
+            named = {"type": "function", "function": {"name": request.tool_choice}}
+            body["tool_choice"] = "required" if request.tool_choice == "required" else named
+        if checked.schema is not None:
+            described = {"name": "reply", "schema": checked.schema}
+            body["response_format"] = {"type": "json_schema", "json_schema": described}
+        return body
+
+    def _turn(self, message: Message, dialect: Dialect) -> dict[str, Any]:
+        turn: dict[str, Any] = {"role": message.role, "content": message.text}
+        if message.images:
+            urls = [f"data:{media_type(image)};base64,{to_base64(image)}" for image in message.images]
+            turn["content"] = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+            turn["content"] += _text_parts(message)
+        if message.tool_call_id:
+            turn["tool_call_id"] = message.tool_call_id
+        if message.thinking:
+            received_as = dig(message.state, self.name, "thinking_field")
+            if name := received_as if received_as in _THINKING_FIELDS else dialect.thinking_field:
+                turn[name] = message.thinking
+        if message.tool_calls:
+            turn["tool_calls"] = [
+                _given(
+                    id=call.id,
+                    type="function",
+                    function={"name": call.name, "arguments": json.dumps(call.arguments, ensure_ascii=False)},
+                    extra_content=dig(message.state, self.name, "calls", call.id),
+                )
+                for call in message.tool_calls
+            ]
+        return turn
+
+    def read_whole(self, document: Any, reply: Reply) -> None:
+        choice = document["choices"][0]
+        self._read_message(choice["message"], reply, reply.start_call)
+        self._read_ending(document, choice, reply)
+
+    def read_event(self, event: Any, reply: Reply) -> None:
+        choice = choices[0] if (choices := event.get("choices")) else {}
+        if choice.get("index"):  # another candidate, asked for through `extra`
+            return
+        if (delta := choice.get("delta")) is not None:
+            self._read_message(delta, reply, reply.add_call_fragment)
+        if choice.get("finish_reason") or event.get("usage") or reply.model is None:
+            self._read_ending(event, choice, reply)
+
+    def _read_message(self, message: Any, reply: Reply, add_call: Callable[..., CallDraft]) -> None:
+        for name in _THINKING_FIELDS:
+            if thinking := message.get(name):
+                reply.add_thinking(thinking)
+                reply.state["thinking_field"] = name
+                break
+        if type(content := message.get("content")) is list:
+            self._read_parts(content, reply.add_text, reply)
+        else:
+            reply.add_text(content)
+        if refusal := message.get("refusal"):
+            reply.add_text(refusal)
+            reply.finish = "refusal"
+        for call in message.get("tool_calls") or ():
+            function = call.get("function") or {}
+            draft = add_call(
+                call.get("index"), call.get("id"), function.get("name"), function.get("arguments")
+            )
+            draft.state = call.get("extra_content", draft.state)
+
+    def _read_parts(self, parts: Any, add: Callable[[object], None], reply: Reply) -> None:
+        for part in parts:
+            kind = part["type"]
+            if kind in ("text", "output_text", "summary_text"):
+                add(part["text"])
+            elif kind not in ("thinking", "reasoning"):
+                raise Fault("malformed", f"the reply has a part of unknown type {kind!r}")
+            elif type(inner := part.get(kind) or part.get("summary") or part.get("text")) is list:
+                self._read_parts(inner, reply.add_thinking, reply)
+            else:
+                reply.add_thinking(inner)
+
+    def _read_ending(self, document: Any, choice: Any, reply: Reply) -> None:
+        if error_in(choice):
+            raise read_error(200, dump_json(choice).encode())
+        if reply.finish != "refusal":  # a refusal goes on to finish with "stop"
+            reply.set_finish(choice.get("finish_reason"))
+        reply.set_model(document.get("model"))
+        if (usage := document.get("usage")) is not None:
+            reply.set_counts(input=usage.get("prompt_tokens"), output=usage.get("completion_tokens"))
+
+
+_THINKING_FIELDS = ("reasoning_content", "reasoning")
+
+
+def _text_parts(message: Message) -> list[dict[str, Any]]:
+    return [] if _is_blank(message.text) else [{"type": "text", "text": message.text}]
+
+
+_LEAST_BUDGET = 1024
+_BUDGET_SHARES: dict[object, float] = {"low": 0.25, "medium": 0.5, "high": 0.75, True: 1}
+
+
+class AnthropicCompatibleAdapter(Adapter):
+    name = ANTHROPIC
+    path = "/v1/messages"
+    carries = _SHARED_FEATURES | {"tool_choice"}
+
+    def own_headers(self, api_key: str | None) -> dict[str, str]:
+        return _given(**{"anthropic-version": "2023-06-01", "x-api-key": api_key or None})
+
+    def write(self, model: str, checked: CheckedRequest, dialect: Dialect, stream: bool) -> dict[str, Any]:
+        request, first = checked.request, checked.messages[0]
+        body = _given(
+            model=model,
+            system=first.text if first.role == "system" else None,
+            messages=self._turns(checked.messages, dialect),
+            stream=stream,
+            max_tokens=request.max_tokens,
+            temperature=request.temperature,
+            top_p=checked.top_p,
+            stop_sequences=list(checked.stop) or None,
+            thinking={"type": "disabled"} if request.think is False else None,
+            chat_template_kwargs=_template_switch(request.think, dialect),
+        )
+        if request.think:
+            share = int((request.max_tokens - 1) * _BUDGET_SHARES[request.think])
+            body["thinking"] = {"type": "enabled", "budget_tokens": max(share, _LEAST_BUDGET)}
+        if checked.tools:
+            body["tools"] = [
+                {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+                for tool in checked.tools
+            ]
+        if "tool_choice" in checked.features:
+            named = {"type": "tool", "name": request.tool_choice}
+            body["tool_choice"] = {"type": "any"} if request.tool_choice == "required" else named
+        if checked.schema is not None:
+            body["output_config"] = {"format": {"type": "json_schema", "schema": checked.schema}}
+        return body
+
+    def _turns(self, messages: Sequence[Message], dialect: Dialect) -> list[dict[str, Any]]:
+        turns: list[dict[str, Any]] = []
+        answers: list[dict[str, Any]] = []
+        for message in messages:
+            if message.role == "tool":
+                if not answers:  # the answers to one turn's calls go back together
+                    turns.append({"role": "user", "content": answers})
+                answer = {"type": "tool_result", "tool_use_id": message.tool_call_id, "content": message.text}
+                answers.append(answer | {"is_error": True} if message.error else answer)
+            elif message.role != "system":
+                answers = []
+                has_blocks = message.images or message.tool_calls or message.thinking or message.state
+                content = self._blocks(message, dialect) if has_blocks else message.text
+                turns.append({"role": message.role, "content": content})
+        return turns
+
+    def _blocks(self, message: Message, dialect: Dialect) -> list[dict[str, Any]]:
+        blocks = list(dig(message.state, self.name, "blocks") or ())
+        if not blocks and message.thinking and dialect.thinking_field:
+            blocks.append({"type": "thinking", "thinking": message.thinking})
+        for image in message.images:
+            source = {"type": "base64", "media_type": media_type(image), "data": to_base64(image)}
+            blocks.append({"type": "image", "source": source})
+        calls = [
+            {"type": "tool_use", "id": c.id, "name": c.name, "input": c.arguments} for c in message.tool_calls
+        ]
+        return blocks + _text_parts(message) + calls
+
+    def read_whole(self, document: Any, reply: Reply) -> None:
+        content = document["content"]
+        if type(content) is str:
+            reply.add_text(content)
+        elif content is not None:
+            for index, block in enumerate(content):
+                self._read_block(index, block, reply)
+        reply.set_finish(document.get("stop_reason"))
+        reply.set_model(document.get("model"))
+        self._read_usage(document.get("usage"), reply)
+
+    def read_event(self, event: Any, reply: Reply) -> None:
+        kind = event["type"]
+        if kind == "content_block_delta":
+            self._read_delta(event.get("index"), event["delta"], reply)
+        elif kind == "content_block_start":
+            self._read_block(event.get("index"), event["content_block"], reply)
+        elif kind == "message_start":
+            reply.set_model(event["message"].get("model"))
+            # The output count here is a placeholder, and must not stand if no later one comes.
+            self._read_usage({**(event["message"].get("usage") or {}), "output_tokens": None}, reply)
+        elif kind == "message_delta":
+            reply.set_finish((event.get("delta") or {}).get("stop_reason"))
+            self._read_usage(event.get("usage"), reply)
+        elif kind == "message_stop":
+            reply.ended = True
+
+    def _read_block(self, index: object, block: Any, reply: Reply) -> None:
+        kind = block["type"]
+        if kind == "text":
+            reply.add_text(block.get("text"))
+        elif kind == "thinking":
+            reply.add_thinking(block.get("thinking"))
+            reply.keep(index, type=kind, thinking=block.get("thinking"), signature=block.get("signature"))
+        elif kind == "redacted_thinking":
+            reply.keep(index, type=kind, data=block["data"])
+        elif kind == "tool_use":  # in a stream, `input` is an empty placeholder for what follows
+            arguments = block.get("input")
+            reply.start_call(index, block.get("id"), block["name"], None if arguments == {} else arguments)
+        else:
+            raise Fault("malformed", f"the reply has a block of unknown type {kind!r}")
+
+    def _read_delta(self, index: object, delta: Any, reply: Reply) -> None:
+        kind = delta["type"]
+        if kind == "text_delta":
+            reply.add_text(delta["text"])
+        elif kind == "thinking_delta":
+            reply.add_thinking(delta["thinking"])
+            reply.keep(index, thinking=delta["thinking"])
+        elif kind == "signature_delta":
+            reply.keep(index, signature=delta["signature"])
+        elif kind == "input_json_delta":
+            reply.add_call_fragment(index, None, None, delta["partial_json"])
+
+    def _read_usage(self, usage: Any, reply: Reply) -> None:
+        if usage is not None:
+            reply.set_counts(
+                input=usage.get("input_tokens"),
+                cache_read=usage.get("cache_read_input_tokens"),
+                cache_write=usage.get("cache_creation_input_tokens"),
+                output=usage.get("output_tokens"),
+            )
+
+
+ADAPTERS: dict[str, type[Adapter]] = {
+    format.name: format for format in (OllamaChatAdapter, OpenAICompatibleAdapter, AnthropicCompatibleAdapter)
+}
+
+
+def from_env(api: str | None = None, **settings: Any) -> Adapter:
+    """An adapter from ADAPTER_API and the variables of `settings_from_env`. Arguments win over them."""
+    api = api or _variable("ADAPTER_API") or NATIVE
+    if api not in ADAPTERS:
+        raise ValueError(f"ADAPTER_API: expected one of {', '.join(ADAPTERS)}, not {api!r}")
+    return ADAPTERS[api](**settings_from_env() | settings)
+
+
+def settings_from_env() -> dict[str, Any]:
+    """ADAPTER_BASE_URL, ADAPTER_API_KEY and ADAPTER_ALLOW_REMOTE, as an adapter's keyword arguments."""
+    allow_remote = (_variable("ADAPTER_ALLOW_REMOTE") or "0").lower()
+    if allow_remote not in (*_YES, "0", "false", "no", "off"):
+        raise ValueError(f"ADAPTER_ALLOW_REMOTE: expected 1 or 0, not {allow_remote!r}")
+    base_url, api_key = _variable("ADAPTER_BASE_URL"), _variable("ADAPTER_API_KEY")
+    return {"base_url": base_url, "api_key": api_key, "allow_remote": allow_remote in _YES}
+
+
+_YES = ("1", "true", "yes", "on")
+
+
+def _variable(name: str) -> str | None:
+    return os.environ.get(name, "").strip() or None
+
+
+if __name__ == "__main__":
+    from adapter_tools.cli import main
+
+    sys.exit(main())
