@@ -1,0 +1,168 @@
+"""`adapters ask`: one question, one answer."""
+
+from __future__ import annotations
+
+import json
+import sys
+from argparse import ArgumentParser, Namespace
+from contextlib import ExitStack
+from typing import Any
+
+from adapter_wire.text import one_line, printable
+from adapters import Adapter, ChatRequest, ChatResult, Message, from_env, validate
+
+from .options import add_server_options, choose_model, settings_of
+from .terminal import paint
+
+_INPUT_LIMIT = 64 * 2**20
+_THINKING = {"off": False, "on": True, "auto": None, "low": "low", "medium": "medium", "high": "high"}
+_PASSED_ON = ("max_tokens", "seed", "top_p", "stop", "context_tokens", "keep_alive", "allow_truncation")
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("question", nargs="*", help="piped input is added to it")
+    add = parser.add_argument_group("request").add_argument
+    add("-m", "--model", help="default: $ADAPTER_MODEL, gemma4:e2b, else the server's only chat model")
+    add("-s", "--system", metavar="TEXT", help="a system prompt")
+    add("--max-tokens", type=int, metavar="N", help="default: 1024")
+    add("--temperature", type=temperature, default=0.0, metavar="T", help="0 (default) to 2, or auto")
+    add("--top-p", type=float, metavar="P")
+    add("--seed", type=int, metavar="N")
+    add("--stop", action="append", metavar="TEXT", help="may be repeated")
+    add("--think", choices=list(_THINKING), default="off", help="default: off; auto sends no switch")
+    add("--schema", metavar="FILE", help="a JSON Schema that the answer must fit")
+    add("--image", action="append", default=[], metavar="FILE", help="may be repeated")
+    add("--context-tokens", type=int, metavar="N", help="the context size, on ollama-native")
+    add("--keep-alive", type=keep_alive, metavar="TIME", help="seconds, or such as 5m, on ollama-native")
+    add("--allow-truncation", action="store_true", help="let the server cut a prompt that is too long")
+    add_server_options(parser)
+    output = parser.add_argument_group("output")
+    shape = output.add_mutually_exclusive_group().add_argument
+    shape("--text", action="store_true", help="stream the answer as text (default on a terminal)")
+    shape("--json", action="store_true", help="print one line of JSON (default elsewhere)")
+    tape = output.add_mutually_exclusive_group().add_argument
+    tape("--record", metavar="FILE", help="save the traffic, for a bug report")
+    tape("--replay", metavar="FILE", help="answer from saved traffic, with no server")
+
+
+def temperature(text: str) -> float | None:
+    return None if text == "auto" else float(text)
+
+
+def keep_alive(text: str) -> int | str:
+    return int(text) if text.removeprefix("-").isdecimal() else text
+
+
+def run(arguments: Namespace) -> int:
+    question = "\n\n".join(part for part in (" ".join(arguments.question), _piped_input()) if part.strip())
+    if not (question or arguments.image):
+        arguments.parser.error("give a question, or pipe one in")
+    request = _request(arguments, question)
+    as_text = arguments.text or (sys.stdout.isatty() and not arguments.json)
+    settings, model, api = settings_of(arguments), arguments.model, arguments.api
+    with ExitStack() as stack:
+        if arguments.record:
+            from .recording import Recorder
+
+            settings["transport"] = stack.enter_context(Recorder(arguments.record))
+        streamed = as_text and not arguments.schema
+        if arguments.replay:
+            from .recording import Replay
+
+            settings["transport"] = replay = Replay(arguments.replay)
+            if rows := replay.recording.rows:  # a bug report replays with the question alone
+                model, api = model or rows[0]["model"], api or rows[0]["adapter"]
+                streamed = rows[0]["request"].get("stream") is True
+                if not arguments.base_url:
+                    settings["base_url"] = "127.0.0.1" + rows[0].get("path", "")
+        adapter = stack.enter_context(from_env(api, **settings))
+        model = model or choose_model(adapter)
+        reply = _stream(adapter, model, request, as_text) if streamed else adapter.complete(model, request)
+    if not as_text:
+        print(json.dumps(_as_json(reply, arguments)))
+        return 0
+    if not streamed:
+        _show(reply.text.rstrip("\n") + "\n")
+    if sys.stderr.isatty() or sys.stdout.isatty() or reply.finish != "stop":
+        print(paint(_summary(reply, model), "dim", sys.stderr), file=sys.stderr)
+    return 0
+
+
+def _piped_input() -> str:
+    if sys.stdin is None or sys.stdin.isatty():
+        return ""
+    data = sys.stdin.buffer.read(_INPUT_LIMIT + 1)
+    if len(data) > _INPUT_LIMIT:
+        raise ValueError(f"the piped input is over the limit of {_INPUT_LIMIT // 2**20} MiB")
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ValueError(
+            f"the piped input is not UTF-8 text (byte {error.start}); convert it first"
+        ) from None
+    if "\0" in text:
+        raise ValueError("the piped input has NUL bytes, so it is not UTF-8 text; convert it first")
+    return text.replace("\r\n", "\n").rstrip("\n")
+
+
+def _request(arguments: Namespace, question: str) -> ChatRequest[Any]:
+    fields = {name: value for name in _PASSED_ON if (value := getattr(arguments, name)) is not None}
+    images: list[Any] = arguments.image
+    if arguments.schema or images:
+        from pathlib import Path
+
+        from .files import read_json
+
+        images = list(map(Path, images))
+        if arguments.schema:
+            fields["schema"] = read_json(arguments.schema)
+            if not isinstance(fields["schema"], dict):
+                raise ValueError(f"schema: {arguments.schema} must hold a JSON object")
+    system = [Message("system", arguments.system)] if arguments.system else []
+    fields |= {"temperature": arguments.temperature, "think": _THINKING[arguments.think]}
+    request = ChatRequest([*system, Message("user", question, images=images)], **fields)
+    validate(request)  # before the server is asked for its models
+    return request
+
+
+def _stream(adapter: Adapter, model: str, request: ChatRequest[Any], show: bool) -> ChatResult[Any]:
+    last, was_thinking = "\n", False
+    try:
+        with adapter.stream(model, request) as stream:
+            for text, thinking in stream:
+                if not show:
+                    continue
+                if thinking:
+                    print(paint(printable(thinking), "dim", sys.stderr), end="", file=sys.stderr, flush=True)
+                elif was_thinking:
+                    print(file=sys.stderr)
+                was_thinking = bool(thinking)
+                _show(text)
+                last = text[-1:] or last
+    finally:
+        if was_thinking:
+            print(file=sys.stderr)
+        if last != "\n":
+            _show("\n")
+    return stream.result
+
+
+def _show(text: str) -> None:
+    # Also in a pipe, which as often as not ends on a terminal. --json gives the exact text.
+    print(printable(text.replace("\r", "")), end="", flush=True)
+
+
+def _as_json(reply: ChatResult[Any], arguments: Namespace) -> dict[str, Any]:
+    shown = {name: getattr(reply, name) for name in ("text", "finish", "input_tokens", "output_tokens")}
+    if reply.thinking or _THINKING[arguments.think]:
+        shown["thinking"] = reply.thinking
+    if arguments.schema:
+        shown["data"] = reply.data
+    return shown
+
+
+def _summary(reply: ChatResult[Any], model: str) -> str:
+    counts = ("?" if count is None else count for count in (reply.input_tokens, reply.output_tokens))
+    ending = "cut at the limit; raise --max-tokens" if reply.finish == "length" else reply.finish
+    seconds = (reply.evidence.total_ms or 0) / 1000
+    return one_line("{}: {} in, {} out, {:.1f} s, {}".format(reply.model or model, *counts, seconds, ending))

@@ -1,0 +1,59 @@
+"""Reading the JSON files that users bring, and writing ours so that a failure leaves the old one whole."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+StrPath = str | os.PathLike[str]
+
+
+def read_json(path: StrPath) -> Any:
+    try:
+        return json.loads(Path(path).read_bytes())
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is not valid JSON: {error}") from None
+
+
+def check_format_version(document: dict[str, Any], newest: int, path: StrPath) -> None:
+    version = document.get("format_version", 1)
+    if type(version) is not int or version < 1:
+        raise ValueError(f"{path} has a format_version that is not a number from 1: {version!r}")
+    if version > newest:
+        raise ValueError(f"{path} is in format {version}, and this release reads {newest}; upgrade it")
+
+
+def json_bytes(document: object) -> bytes:
+    # Bytes that were not UTF-8 are held as lone surrogates, which this writes as JSON escapes.
+    return (json.dumps(document, indent=1, ensure_ascii=False) + "\n").encode("utf-8", "backslashreplace")
+
+
+def check_writable(path: StrPath) -> None:
+    """Fail now, not after the minutes of work whose result goes there."""
+    target = Path(path)
+    if target.is_dir() or not os.access(target.resolve().parent, os.W_OK):
+        raise ValueError(f"cannot write {path}: it is a folder, or its folder is missing or read-only")
+
+
+def write_json(path: StrPath, document: object) -> None:
+    check_writable(path)
+    data = json_bytes(document)
+    if Path(path).exists() and not Path(path).is_file():  # such as /dev/stdout, which must not be replaced
+        Path(path).write_bytes(data)
+        return
+    target = Path(path).resolve()
+    draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}")
+    try:
+        with draft.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            draft.chmod(target.stat().st_mode)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
