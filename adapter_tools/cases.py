@@ -1,0 +1,97 @@
+"""The cases that `record_wire.py record` sends. Recordings name them, so a changed case needs a new name."""
+
+from __future__ import annotations
+
+from binascii import a2b_base64
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from adapters import Adapter, AdapterError, ChatRequest, ChatResult, Message, Tool, ToolCall
+
+Ending = ChatResult[Any] | AdapterError
+
+
+class Case(NamedTuple):
+    request: ChatRequest[Any]
+    #: What a sound server gives: "result", or an error's reason. Any one of them will do.
+    expects: tuple[str, ...] = ("result",)
+    stream: bool = False
+    #: By default it is not recorded for a model that declares that it lacks this.
+    needs: str | None = None
+    #: Asked for instead of the model being recorded.
+    model: str | None = None
+
+
+WEATHER = Tool(
+    "get_weather",
+    "Get the weather in a city.",
+    {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]},
+)
+PERSON = {
+    "type": "object",
+    "properties": {"name": {"type": "string"}, "age": {"type": "integer"}},
+    "required": ["name", "age"],
+    "additionalProperties": False,
+}
+RED_PIXEL = a2b_base64(
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4z8AAAAMBAQDJ/pLvAAAAAElFTkSuQmCC"
+)
+_CALL = ToolCall("call_1", "get_weather", {"city": "Paris"})
+
+_ASK = ChatRequest((("system", "Answer in one short sentence."), ("user", "What does HTTP stand for?")), 48)
+_CAPITAL = ChatRequest("What is the capital of France?", 512, think=True)
+_ONE_CALL = ChatRequest("What is the weather in Paris?", 100, tools=(WEATHER,))
+_TWO_CALLS = replace(_ONE_CALL, messages="What is the weather in Paris and Cairo?")
+_ROUND = (
+    ("user", "What is the weather in Paris?"),
+    Message("assistant", "", tool_calls=(_CALL,)),
+    _CALL.reply("17 degrees and foggy"),
+)
+_SCHEMA = ChatRequest("Ada is 36. Give her name and age as JSON.", 100, schema=PERSON)
+
+INTERRUPTED = "stream-killed"
+CASES = {
+    "complete": Case(_ASK),
+    "output-limit": Case(replace(_ASK, max_tokens=3)),
+    "missing-model": Case(_ASK, ("model_not_found",), model="no-such-model"),
+    # A model that thinks spends all 8 tokens on it; any other just answers.
+    "thinking-left-on": Case(replace(_CAPITAL, max_tokens=8, think=None), ("empty", "result")),
+    "stream": Case(_ASK, stream=True),
+    "stop": Case(replace(_ASK, stop=(" for",))),
+    "seed": Case(replace(_ASK, temperature=0.8, seed=7)),
+    "schema": Case(_SCHEMA),
+    "image": Case(
+        ChatRequest([Message("user", "What colour is this?", images=(RED_PIXEL,))], 16),
+        ("result", "unsupported"),
+    ),
+    "thinking": Case(_CAPITAL, needs="think"),
+    "thinking-stream": Case(_CAPITAL, stream=True, needs="think"),
+    "tool-call": Case(_ONE_CALL, needs="tools"),
+    "tool-call-stream": Case(_ONE_CALL, stream=True, needs="tools"),
+    "two-tool-calls": Case(_TWO_CALLS, needs="tools"),
+    "two-tool-calls-stream": Case(_TWO_CALLS, stream=True, needs="tools"),
+    "tool-result": Case(replace(_ONE_CALL, messages=_ROUND), needs="tools"),
+    # These limits fall inside the first and the second call of the lab's model. Others may be done by then.
+    "tool-call-cut": Case(replace(_ONE_CALL, max_tokens=22), ("incomplete", "result"), needs="tools"),
+    "second-call-cut": Case(replace(_TWO_CALLS, max_tokens=50), ("incomplete", "result"), needs="tools"),
+    INTERRUPTED: Case(
+        ChatRequest("Write a long story about a dragon.", 400),
+        ("server_error", "incomplete", "cut"),
+        stream=True,
+    ),
+}
+
+
+def ask(adapter: Adapter, model: str, case: Case, midway: Callable[[], None] | None = None) -> Ending:
+    """Run a case, and return how it ended. `midway` is called a few deltas into a stream."""
+    try:
+        if not case.stream:
+            return adapter.complete(case.model or model, case.request)
+        with adapter.stream(case.model or model, case.request) as stream:
+            for number, _ in enumerate(stream):
+                if number == 3 and midway:
+                    midway()
+        return stream.result
+    except AdapterError as error:
+        return error

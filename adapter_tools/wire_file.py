@@ -1,0 +1,103 @@
+"""The recording file: its entries, and checking one that a user brings. docs/recordings.md has the format."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from .files import StrPath, check_format_version, read_json
+
+FORMAT_VERSION = 1
+Entry = dict[str, Any]
+
+_LABELS = {"model": str, "adapter": str, "case": str}
+_REPLY = {"status": (int, type(None)), "body": str}
+_REQUIRED: dict[str, dict[str, Any]] = {
+    "rows": _LABELS | _REPLY | {"request": dict},
+    "unsent": _LABELS | {"error": str, "reason": str, "message": str},
+    "lookups": _REPLY | {"path": str},
+}
+_OPTIONAL: dict[str, Any] = {
+    "path": str,
+    "subject": str,
+    "chunks": str,
+    "headers": dict,
+    "failure": dict,
+    "times": int,
+    "stream": bool,
+}
+
+
+class Recording(NamedTuple):
+    environment: dict[str, Any]
+    #: Chat requests and their replies.
+    rows: list[Entry]
+    #: Cases that the adapter stopped before their request was sent.
+    unsent: list[Entry]
+    #: What the adapters asked the server besides: its version, its models, and prompt checks.
+    lookups: list[Entry]
+    recorded_on: str | None = None
+
+
+def load(path: StrPath) -> Recording:
+    return from_document(read_json(path), path)
+
+
+def from_document(document: Any, path: StrPath = "the recording") -> Recording:
+    if isinstance(document, dict):
+        check_format_version(document, FORMAT_VERSION, path)
+    if not isinstance(document, dict) or "rows" not in document:
+        is_manifest = isinstance(document, dict) and "manifests" in document
+        raise ValueError(
+            f"{path} is not a recording: {'it is a manifest' if is_manifest else 'it has no rows'}"
+        )
+    environment = document.get("environment", {})
+    if not isinstance(environment, dict) or not isinstance(environment.get("digests", {}), dict):
+        raise ValueError(f"{path} is damaged: environment and its digests must be objects")
+    for section, required in _REQUIRED.items():
+        entries = document.get(section, [])
+        if not isinstance(entries, list):
+            raise ValueError(f"{path} is damaged: {section} must be a list")
+        for number, entry in enumerate(entries):
+            if problem := _problem_with(entry, required):
+                raise ValueError(f"{path} is damaged: {section}[{number}] {problem}")
+    sections = (document.get(section, []) for section in _REQUIRED)
+    return Recording(environment, *sections)._replace(recorded_on=document.get("recorded_on"))
+
+
+def _problem_with(entry: Any, required: dict[str, Any]) -> str | None:
+    if not isinstance(entry, dict):
+        return "is not an object"
+    for key, kinds in (required | _OPTIONAL).items():
+        if key not in entry and key in required:
+            return f"has no {key}"
+        if key in entry and not isinstance(entry[key], kinds):
+            return f"has a {key} of the wrong type"
+    if not all(size.isdecimal() for size in entry.get("chunks", "").split()):
+        return "has chunks that are not sizes"
+    if not all(isinstance(value, str) for value in entry.get("headers", {}).values()):
+        return "has a header that is not text"
+    failure = entry.get("failure")
+    if failure is not None and not all(isinstance(failure.get(key), str) for key in ("reason", "message")):
+        return "has a failure without a reason and a message"
+    if "status" in required and entry["status"] is None and failure is None:
+        return "has neither a status nor a failure"
+    return None
+
+
+def body_bytes(entry: Entry) -> bytes:
+    """The body as it was received. Bytes that were not UTF-8 are stored as lone surrogates."""
+    body: str = entry["body"]
+    return body.encode("utf-8", "surrogateescape")
+
+
+def chunks_of(entry: Entry) -> list[bytes]:
+    """The body in the pieces that it arrived in."""
+    body, pieces, at = body_bytes(entry), [], 0
+    for size in map(int, entry.get("chunks", "").split()):
+        pieces.append(body[at : at + size])
+        at += size
+    return [piece for piece in (*pieces, body[at:]) if piece]
+
+
+def is_stream(row: Entry) -> bool:
+    return row["request"].get("stream") is True
