@@ -209,7 +209,9 @@ def _without_repeats(lookups: Iterable[Entry]) -> list[Entry]:
 
 
 def _gist(lookup: Entry) -> object:
-    return lookup["status"], lookup.get("failure"), re.sub(_CLOCK_FIELDS, "", lookup["body"])
+    """An answer without its clock readings, and without the order of a model list, which Ollama varies."""
+    body = re.sub(_CLOCK_FIELDS, "", lookup["body"])
+    return lookup["status"], lookup.get("failure"), sorted(re.split(r"\[{|},{|}\]", body))
 
 
 class ReplayMiss(AssertionError):

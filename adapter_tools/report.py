@@ -49,11 +49,13 @@ class Player:
                 raise ReplayMiss(f"{entry['case']} was stopped before sending when it was recorded")
             return chat(request) if chat else response_of(entry)
 
-        name = entry["adapter"]
+        url = _ORIGIN + self._paths.get(entry["adapter"], "")
+        return self.format_of(entry["adapter"])(url, server=self._server, transport=CannedTransport(answer))
+
+    def format_of(self, name: str) -> type[Adapter]:
         if name not in self.formats:
             raise ValueError(f"the recording uses {name!r}; the adapters here are {', '.join(self.formats)}")
-        url = _ORIGIN + self._paths.get(name, "")
-        return self.formats[name](url, server=self._server, transport=CannedTransport(answer))
+        return self.formats[name]
 
     def ending(self, entry: Entry) -> Ending:
         """How an entry ends: the whole call again where its case is known, else its reply alone."""

@@ -1,0 +1,40 @@
+"""The four ways to make a call, behind one signature, for tests that must hold on all of them."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import Any, NamedTuple
+
+from adapters import Adapter, AdapterError, ChatRequest, ChatResult, Delta
+
+from .cases import Ending
+
+WHOLE = ("complete", "acomplete")
+STREAMED = ("stream", "astream")
+WAYS = WHOLE + STREAMED
+
+
+class Run(NamedTuple):
+    ending: Ending
+    deltas: list[Delta]
+
+
+def run(way: str, adapter: Adapter, model: str, request: ChatRequest[Any]) -> Run:
+    deltas: list[Delta] = []
+
+    async def astream() -> ChatResult[Any]:
+        async with adapter.astream(model, request) as stream:
+            async for delta in stream:
+                deltas.append(delta)
+        return stream.result
+
+    try:
+        if way == "complete":
+            return Run(adapter.complete(model, request), deltas)
+        if way == "stream":
+            with adapter.stream(model, request) as stream:
+                deltas.extend(stream)
+            return Run(stream.result, deltas)
+        return Run(asyncio.run(astream() if way == "astream" else adapter.acomplete(model, request)), deltas)
+    except AdapterError as error:
+        return Run(error, deltas)
