@@ -148,8 +148,7 @@ def _stream(adapter: Adapter, model: str, request: ChatRequest[Any], show: bool)
 
 
 def _show(text: str) -> None:
-    # Also in a pipe, which as often as not ends on a terminal. --json gives the exact text.
-    print(printable(text.replace("\r", "")), end="", flush=True)
+    print(printable(text.replace("\r", "")) if sys.stdout.isatty() else text, end="", flush=True)
 
 
 def _as_json(reply: ChatResult[Any], arguments: Namespace) -> dict[str, Any]:

@@ -32,7 +32,7 @@ _CLOCK_FIELDS = r'"(?:created|created_at|expires_at|\w+_duration)": ?[^,}]*'
 
 
 class Recorder:
-    """Passes traffic on, and writes it to `path` when its `with` ends. An outage writes nothing."""
+    """Passes traffic on, and writes it to `path` when its `with` ends. A crash writes nothing."""
 
     replayable = True
 
@@ -94,8 +94,8 @@ class Recorder:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.close()
-        # A server's own error is whole traffic, and is often the point of recording.
-        if error is None or (isinstance(error, AdapterError) and error.status is not None):
+        # A call that failed is often the point of recording.
+        if error is None or (isinstance(error, AdapterError) and error.reason not in ("unreachable", "tls")):
             self.save()
 
 
