@@ -10,7 +10,7 @@ from .courier import Answer, Plan
 from .declared import NOTHING
 from .decoder import StreamDecoder, decode_whole
 from .explain import explain
-from .faults import Fault, kind_of, read_error
+from .faults import Fault, read_error
 from .log import call_logger
 from .profiles import NATIVE, PLAIN, Dialect
 from .reply import Reply
@@ -24,6 +24,7 @@ FEATURES = frozenset(
     "context_tokens images keep_alive schema seed stop think tool_choice tools top_p".split()  # noqa: SIM905
 )
 MODEL_FEATURES = ("chat", "tools", "images", "think")
+_DECLARED_FEATURES = (*MODEL_FEATURES, "think.level")
 _INVISIBLE_FEATURES = ("seed", "top_p", "context_tokens", "keep_alive")
 
 
@@ -92,12 +93,18 @@ class Reading:
             raise decoder.fault
 
     def result(self, evidence: Evidence) -> Any:
-        reply, profile = self.reply, self.profile
-        if profile.always_counts and reply.token_counts() == (None, 0):
+        reply = self.reply
+        if self.profile.always_counts and reply.token_counts() == (None, 0):
             reply.finish, reply.ended = None, False
-        if reply.thinking and profile.miscounts_thinking_with_schema and self.checked and self.checked.schema:
+            reply.counts.clear()
+        elif reply.thinking and self._runs_twice():
             reply.counts.clear()
         return self.adapter._result(reply, self.checked, evidence)
+
+    def _runs_twice(self) -> bool:
+        """Whether the server, after any thinking, starts again with that thinking added to the prompt."""
+        has_schema = self.checked is not None and self.checked.schema is not None
+        return has_schema and self.profile.miscounts_thinking_with_schema
 
     def failure(self, error: BaseException) -> BaseException:
         """What to raise for `error`: an AdapterError for a Fault, and anything else as it is."""
@@ -139,8 +146,9 @@ class Call(Reading):
         server, features = adapter._server, checked.features
         if features:
             self._refuse_uncarried()
-            # A replaced model would ignore images and thinking silently, and may do what it could not.
-            if "images" in features or "think" in features or self._model_refusal():
+            # A replaced model would ignore these silently, and may do what it could not.
+            is_risky = "images" in features or "think" in features
+            if is_risky or (self.profile.drops_tools and "tools" in features) or self._model_refusal():
                 known = None
         if known is None:
             known = self.known = yield from server.learn(self.model)
@@ -183,6 +191,8 @@ class Call(Reading):
     def _model_refusal(self) -> Fault | None:
         for feature in self.checked.features:
             if self.facts.can.get(feature) is False:
+                if feature == "think.level":
+                    return _refusal(feature, f"{self.model} would ignore the level; use think=True")
                 return _refusal(feature, f"{self.model} does not support it; choose a model that does")
         wanted, most = self.checked.request.context_tokens, self.facts.trained_context
         if wanted and most and wanted > most:
@@ -194,8 +204,11 @@ class Call(Reading):
         self.raw = raw
         if facts.names and reply.model and reply.model not in facts.names:
             raise Fault("model_not_found", f"the server now runs {reply.model!r}, not {self.model!r}")
-        if self.guard is not None:
-            yield from self.guard.confirm(*reply.token_counts())
+        if self.guard is not None and (reply.finish or reply.ended):  # until then, counts are estimates
+            added = "".join(reply.thinking) if reply.thinking and self._runs_twice() else ""
+            yield from self.guard.confirm(*reply.token_counts(), added)
+            self.known = self.guard.known  # it may have found the model replaced
+            facts = self.facts = self.known.facts
         version = self.known.version if self.known else None
         took = (monotonic() - self.started) * 1000
         evidence = Evidence(
@@ -222,31 +235,34 @@ class Call(Reading):
         if not profile.obeys and request.temperature is not None:
             names.append("temperature")
         for feature in self.checked.features:
-            is_undeclared = feature in MODEL_FEATURES and feature not in self.facts.can
-            if (
-                is_undeclared or (feature in _INVISIBLE_FEATURES and not profile.obeys)
-            ) and feature not in names:
-                names.append(feature)
-        return tuple(names)
+            is_undeclared = feature in _DECLARED_FEATURES and feature not in self.facts.can
+            if is_undeclared or (feature in _INVISIBLE_FEATURES and not profile.obeys):
+                names.append(feature.partition(".")[0])
+        return tuple(dict.fromkeys(names)) if names else ()
 
     def failure(self, error: BaseException) -> BaseException:
-        if isinstance(error, Fault):
-            kind = kind_of(error.reason, error.details.get("status", self.status))
-            may_be_another = kind == "connection" or error.reason in ("auth", "wrong_path")
-            self.adapter._server.forget(self.model, identity_too=may_be_another)
-            self._log(f"{kind}/{error.reason}")
-        else:
+        server = self.adapter._server
+        if self.known is None:  # the server may have been identified since this call began
+            self.profile = server.profile
+        explained: Any = super().failure(error)
+        if not isinstance(error, Fault):
             self._log(type(error).__name__)
-        return super().failure(error)
+            return error
+        self._log(f"{explained.kind}/{explained.reason}")
+        may_be_another = explained.kind == "connection" or explained.reason in ("auth", "wrong_path")
+        may_be_upgraded = self.profile.cuts_prompts == "always"
+        server.forget(self.model, identity_too=may_be_another or may_be_upgraded)
+        return explained  # type: ignore[no-any-return]
 
     def _log(self, outcome: str) -> None:
         if (logger := call_logger()) is None:
             return
         input_tokens, output_tokens = self.reply.token_counts()
+        identity = self.known or self.adapter._server.identity
         record = {
             "adapter": self.adapter.name,
-            "server": self.profile.name,
-            "server_version": self.known.version if self.known else None,
+            "server": identity and identity.profile.name,
+            "server_version": identity and identity.version,
             "model": self.model,
             "digest": self.facts.digest,
             "outcome": outcome,

@@ -16,6 +16,7 @@ LookUp = Callable[..., Plan[Any]]
 _OLLAMA_CAPABILITIES = {"chat": "completion", "tools": "tools", "images": "vision", "think": "thinking"}
 # llama-server has no flag for thinking, but a template that can think has to spell one of these.
 _THINKING_MARKS = ("think", "reasoning", "<|channel|>")
+_LEAST_VISION_WINDOW = 2048
 
 
 class Declared(NamedTuple):
@@ -27,9 +28,11 @@ class Declared(NamedTuple):
     #: The context that the model was trained for, and the one that it is set to run with.
     trained_context: int | None = None
     context: int | None = None
+    #: The server raises a smaller context to this.
+    least_context: int = 0
     #: The model's own stop strings, which a request's would replace.
     stops: tuple[str, ...] = ()
-    #: Roughly the most that the template and the model's own system text add to a prompt.
+    #: The most that the template and the model's own system text and turns add to a prompt.
     template_tokens: int = 0
     #: Every name that the server answers for, where it would answer for any other too.
     names: tuple[str, ...] = ()
@@ -55,19 +58,39 @@ def by_ollama(look_up: LookUp, model: str, before: Declared | None) -> Plan[Decl
     parameters = _text(dig(shown, "parameters")) or ""
     context = re.search(r"^num_ctx +([0-9]{1,9})$", parameters, re.MULTILINE)
     template, system = (_text(dig(shown, key)) or "" for key in ("template", "system"))
+    can = {}
+    if type(capabilities) is list:
+        can = {ours: theirs in capabilities for ours, theirs in _OLLAMA_CAPABILITIES.items()}
+    if ".Think" in template:  # otherwise Ollama's own code writes the prompt, and may read the level
+        can["think.level"] = ".ThinkLevel" in template
+    own_turns = _items(dig(shown, "messages"))
+    added = _without_actions(template) + system + (dump_json(own_turns) if own_turns else "")
     return Declared(
         exists=True,
         digest=digest,
-        can={ours: theirs in capabilities for ours, theirs in _OLLAMA_CAPABILITIES.items()}
-        if type(capabilities) is list
-        else {},
+        can=can,
         trained_context=positive(dig(info, f"{dig(info, 'general.architecture')}.context_length")),
-        context=int(context[1]) if context else None,
+        context=positive(context and int(context[1])),
+        least_context=_LEAST_VISION_WINDOW if can.get("images") else 0,
         stops=tuple(map(_go_string, re.findall(r'^stop +(".*")$', parameters, re.MULTILINE))),
-        template_tokens=min(len(template), 512) + len(system),
+        template_tokens=len(added.encode(errors="replace")),
         weights=_weights(shown),
         remote=bool(dig(shown, "remote_host")),
     )
+
+
+def _without_actions(template: str) -> str:
+    """A Go template's own text, without its {{ actions }}."""
+    return "".join(piece.split("}}", 1)[-1] for piece in template.split("{{"))
+
+
+def set_window(facts: Declared, asked: int | None) -> int | None:
+    """The window that a request or the model sets, as the server adjusts it. None if neither sets one."""
+    size = asked or facts.context
+    if size is None:
+        return None
+    size = max(size, facts.least_context)
+    return min(size, facts.trained_context or size)
 
 
 def ollama_entry(listing: Any, model: str) -> Any:
@@ -80,15 +103,16 @@ def ollama_entry(listing: Any, model: str) -> Any:
     return None
 
 
-def loaded_window(running: Any, model: str, facts: Declared) -> int | None:
-    """The context that /api/ps shows for a model that has just answered.
+def loaded_windows(running: Any, model: str, facts: Declared) -> set[int | None] | None:
+    """The contexts of the runners in /api/ps that may be this model's, or None if that is no listing.
 
     Models made from the same weights share a runner, which is listed under whichever came first.
     """
+    if type(runners := dig(running, "models")) is not list:
+        return None
     own = ollama_entry(running, model)
-    alike = [e for e in _items(dig(running, "models")) if facts.weights and _weights(e) == facts.weights]
-    windows = {positive(dig(entry, "context_length")) for entry in ([own] if own else alike)}
-    return windows.pop() if len(windows) == 1 else None
+    alike = [entry for entry in runners if facts.weights and _weights(entry) == facts.weights]
+    return {positive(dig(entry, "context_length")) for entry in ([own] if own else alike)}
 
 
 def _weights(entry: Any) -> str | None:
@@ -97,34 +121,40 @@ def _weights(entry: Any) -> str | None:
 
 
 def by_llama_cpp(look_up: LookUp, model: str) -> Plan[Declared]:
-    listing = yield from look_up("/v1/models")
-    entries = {
-        name: entry
-        for entry in _items(dig(listing, "data"))
-        for name in (dig(entry, "id"), *_items(dig(entry, "aliases")))
-        if type(name) is str
-    }
+    entries = _by_name((yield from look_up("/v1/models")))
     if entries and model not in entries:
         raise Fault("model_not_found", f"llama-server does not serve {model!r}; it has {', '.join(entries)}")
     props = yield from look_up("/props")
     if dig(props, "role") == "router":
         props = yield from look_up(f"/props?model={quote(model, safe='')}")
+        if not dig(entries.get(model), "meta"):  # it is listed only once the model is loaded, as it now is
+            entries = _by_name((yield from look_up("/v1/models")))
     template, meta = _text(dig(props, "chat_template")), dig(entries.get(model), "meta")
+    thinks = template and any(mark in template.lower() for mark in _THINKING_MARKS)
     can = {
         "tools": dig(props, "chat_template_caps", "supports_tools"),
         "images": dig(props, "modalities", "vision"),
-        "think": template and any(mark in template.lower() for mark in _THINKING_MARKS),
+        "think": thinks,
+        "think.level": thinks,  # as a budget, which the server enforces for any template
     }
     version = _text(dig(props, "build_info"))
     return Declared(
         exists=True if entries else None,
         digest=_fingerprint(_text(dig(props, "model_path")), meta, template),
         can={feature: able for feature, able in can.items() if type(able) is bool},
-        trained_context=positive(dig(meta, "n_ctx_train")),
         context=positive(dig(props, "default_generation_settings", "n_ctx") or dig(meta, "n_ctx")),
         names=tuple(entries),
         server_version=version and one_line(version, 60),
     )
+
+
+def _by_name(listing: Any) -> dict[str, Any]:
+    return {
+        name: entry
+        for entry in _items(dig(listing, "data"))
+        for name in (dig(entry, "id"), *_items(dig(entry, "aliases")))
+        if type(name) is str
+    }
 
 
 def _fingerprint(path: str | None, meta: Any, template: str | None) -> str | None:

@@ -38,6 +38,8 @@ class Profile(NamedTuple):
     cuts_prompts: str | None = None
     #: A setting that its dialects do not refuse is obeyed or rejected, never ignored. None if unknown.
     obeys: bool | None = None
+    #: It drops the tools of a request to a model that has none, where others reject the request.
+    drops_tools: bool = False
     closes_after_stream: bool = False
     #: A finished reply always has counts, so one without them was broken off.
     always_counts: bool = False
@@ -113,6 +115,7 @@ LLAMA_CPP = Profile(
     lookups="llama.cpp",
     default_top_p=1.0,
     obeys=True,
+    drops_tools=True,
     closes_after_stream=True,
 )
 
@@ -140,15 +143,15 @@ HOSTED_OPENAI = Profile(
     {OPENAI: Dialect({"stop.over_4": "OpenAI takes at most four"}, limit_field="max_completion_tokens")},
     obeys=True,
 )
+_UP_TO_1 = {"temperature.over_1": "Anthropic's range is 0 to 1"}
+_USE_ANTHROPIC = f"the server would ignore it on this format; use {ANTHROPIC}"
 HOSTED_ANTHROPIC = Profile(
     "anthropic",
     {
         ANTHROPIC: Dialect(
-            {
-                "temperature.over_1": "Anthropic's range is 0 to 1",
-                "think.small_limit": "Anthropic needs max_tokens above 1024 to think",
-            }
-        )
+            {**_UP_TO_1, "think.small_limit": "Anthropic needs max_tokens above 1024 to think"}
+        ),
+        OPENAI: Dialect({**_UP_TO_1, "seed": _IGNORED, "schema": _USE_ANTHROPIC, "think": _USE_ANTHROPIC}),
     },
     obeys=True,
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from math import inf
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -31,8 +32,9 @@ class Known:
         self.version = facts.server_version or identity.version
         self.facts = facts
         self.confirmed_at = monotonic()
-        #: context_tokens -> (loaded window, when it was seen)
-        self.windows: dict[int | None, tuple[int, float]] = {}
+        #: The window that the model gets when nothing sets one. 0 if the server will not show it.
+        self.default_window: int | None = None
+        self.window_seen_at = -inf
         #: prompt settings -> (input count of a checked prompt, its window, when it was checked)
         self.checks: dict[int, tuple[int, int, float]] = {}
 
@@ -53,13 +55,14 @@ class Server:
         self.root = root
         self.headers = headers
         self.remembers = remembers
-        self._identity = Identity(self._named) if self._named else None
+        #: None until the server has said what it is.
+        self.identity = Identity(self._named) if self._named else None
         self._models: dict[str, Known] = {}
 
     @property
     def profile(self) -> Profile:
         """The profile as far as it is known now, without asking."""
-        return (self._identity or Identity(profiles.GENERIC)).profile
+        return (self.identity or Identity(profiles.GENERIC)).profile
 
     def request(self, path: str, body: object = None, subject: str = "") -> HttpRequest:
         method, data = ("GET", b"") if body is None else ("POST", dump_json(body).encode())
@@ -70,10 +73,10 @@ class Server:
         return document_of((yield self.request(path, body, subject)))
 
     def identify(self) -> Plan[Identity]:
-        identity = self._identity
+        identity = self.identity
         if identity is None:
             try:
-                identity = self._identity = yield from self.ask_identity()
+                identity = self.identity = yield from self.ask_identity()
             except Fault as fault:
                 if fault.details.get("status") == 500:
                     fault.details["advice"] = 'if it fails on paths that it lacks, pass server="generic"'
@@ -125,7 +128,7 @@ class Server:
         named = self._named
         if named is None or named.lookups:
             identity = yield from self.ask_identity()
-            self._identity = Identity(named or identity.profile, identity.version)
+            self.identity = Identity(named or identity.profile, identity.version)
         self.forget(model)
         known = yield from self.learn(model)
         if known.facts.exists is False:
@@ -138,7 +141,7 @@ class Server:
     def forget(self, model: str, identity_too: bool = False) -> None:
         self._models.pop(model, None)
         if identity_too and self._named is None:
-            self._identity = None
+            self.identity = None
             self._models.clear()
 
     def list_models(self, path: str) -> Plan[list[str]]:

@@ -9,7 +9,7 @@ from time import monotonic
 from typing import Any
 
 from .courier import Plan
-from .declared import loaded_window, positive
+from .declared import loaded_windows, positive, set_window
 from .faults import Fault, read_error
 from .native import function_tools, native_prompt
 from .profiles import GUARDED_OLLAMA
@@ -31,17 +31,21 @@ class WindowGuard:
 
     def __init__(self, server: Server, known: Known, model: str, checked: Any) -> None:
         self._server = server
-        self._known = known
+        self.known = known
         self._model = model
         self._checked = checked
         self._asked: int | None = checked.request.context_tokens
-        self._window = self._asked or known.facts.context
-        self._unchecked_size = 0
+        self._window = set_window(known.facts, self._asked)
+        if self._window is None and server.remembers:
+            self._window = known.default_window
+        #: The most tokens that the prompt can have, where the server was free to cut it.
+        self._bound = 0
+        self._skipped_check = False
         #: False once it turns out that this call cannot be fully checked.
         self.is_sure = not known.facts.remote and known.facts.exists is not False
 
     def admit(self, can_forbid_cutting: bool) -> Plan[None]:
-        cuts = self._known.profile.cuts_prompts
+        cuts = self.known.profile.cuts_prompts
         if cuts is None or not self.is_sure:
             return
         if cuts == "always":
@@ -49,35 +53,38 @@ class WindowGuard:
         elif not can_forbid_cutting:
             if not self._provably_fits():
                 yield from self._check()
-        elif not self._window and self._checked.request.keep_alive in _UNLOAD_AT_ONCE:
+        elif self._window is None and self._checked.request.keep_alive in _UNLOAD_AT_ONCE:
             # The window can be read only while the model is loaded, and it will be gone when it has answered.
-            load = {"model": self._model, "messages": [], "keep_alive": "10s"}
-            yield self._server.request("/api/chat", load, subject="load")
-            self._window = yield from self._loaded_window()
+            yield from self._load()
+            yield from self._find_window()
 
     def _settings(self) -> int:
         """Equal for requests to which the template adds the same text."""
         checked, first = self._checked, self._checked.messages[0]
         tools = checked.tools and dump_json(function_tools(checked.tools))
-        return hash((checked.request.think, tools or "", first.role == "system" and first.text))
+        system = first.role == "system" and first.text
+        # Some templates, such as Llama 3.1's, write the tools only into a last turn that is the user's.
+        return hash((checked.request.think, tools or "", system, checked.messages[-1].role))
 
     def _provably_fits(self) -> bool:
-        earlier = self._known.checks.get(self._settings())
+        earlier = self.known.checks.get(self._settings())
         if earlier is None or not self._server.remembers:
             return False
         counted, window, checked_at = earlier
         most = counted + _most_tokens(m for m in self._checked.messages if m.role != "system")
         if most > window or monotonic() - checked_at >= MEMORY_SECONDS:
             return False
-        self._unchecked_size, self._window = int(most), window
+        self._bound, self._window, self._skipped_check = int(most), window, True
         return True
 
-    def _check(self) -> Plan[None]:
+    def _check(self, added_thinking: str = "") -> Plan[None]:
         """Ask Ollama's native API, the only one that can be told not to cut, whether the prompt fits.
 
         It fills the prompt cache for the real call. It names no context size, which could reload the model.
         """
         body = native_prompt(self._model, self._checked.messages, self._checked.tools)
+        if added_thinking:
+            body["messages"].append({"role": "assistant", "content": "", "thinking": added_thinking})
         body.update(stream=False, truncate=False, options={"num_predict": 1})
         if self._checked.request.think is not None:
             body["think"] = self._checked.request.think
@@ -85,47 +92,55 @@ class WindowGuard:
         if answer.status != 200:
             fault = read_error(answer.status, answer.body, answer.headers)
             if fault.reason == "context_overflow":
-                fault.details.setdefault("context_tokens", (yield from self._loaded_window()))
+                fault.details.setdefault("context_tokens", (yield from self._find_window()))
             if fault.reason != "wrong_path":
                 raise fault
         counted = positive(dig(document_of(answer), "prompt_eval_count"))
         if counted is None:
             self.is_sure = False
-        elif window := (yield from self._loaded_window()):
-            checks, self._window = self._known.checks, window
+            return
+        self._bound = counted
+        if (window := (yield from self._find_window(counted))) and not added_thinking:
+            checks = self.known.checks
             if len(checks) >= _MOST_CHECKS:
                 checks.clear()
             checks[self._settings()] = counted, window, monotonic()
 
     def _refuse_doubtful(self) -> None:
         """On an Ollama that cannot be told not to cut, only a prompt that is sure to fit is sent."""
-        facts, checked = self._known.facts, self._checked
-        window = self._window or _OLD_DEFAULT_WINDOW
-        window = min(window, facts.trained_context or window)
+        facts, checked = self.known.facts, self._checked
+        window = self._window or min(_OLD_DEFAULT_WINDOW, facts.trained_context or _OLD_DEFAULT_WINDOW)
         tools = len(dump_json(function_tools(checked.tools)))
-        if _most_tokens(checked.messages) + tools + facts.template_tokens > window:
+        most = _most_tokens(checked.messages) + tools + facts.template_tokens
+        if most > window:
             raise Fault(
                 "unsupported",
-                f"this prompt may not fit in {window} tokens, and Ollama {self._known.version} would cut it "
+                f"this prompt may not fit in {window} tokens, and Ollama {self.known.version} would cut it "
                 f"silently; upgrade to {GUARDED_OLLAMA} or later, or pass allow_truncation=True",
                 feature="messages",
             )
+        self._bound = int(most)
 
-    def confirm(self, input_tokens: int | None, output_tokens: int | None) -> Plan[None]:
-        """Raise if the server moved its window while it answered, which loses the prompt's start."""
-        known, window = self._known, self._window
+    def confirm(self, input_tokens: int | None, output_tokens: int | None, added_thinking: str) -> Plan[None]:
+        """Raise if the server moved its window while it answered, which loses the prompt's start.
+
+        `added_thinking` is what the server put after the prompt for a second run, in which it may cut again.
+        """
+        known, window, bound = self.known, self._window, self._bound
         if input_tokens is None or output_tokens is None:
             self.is_sure = False
         used = (input_tokens or 0) + (output_tokens or 0)
-        needed = max(used, self._unchecked_size)
+        if bound and added_thinking:
+            bound += 2 * _TOKENS_PER_TURN + len(added_thinking.encode(errors="replace"))
+        # A replaced template, or a tokenizer that expands text, can prove the bound wrong.
+        is_disproved = self._skipped_check and (input_tokens or 0) > bound
         if known.profile.lookups == "ollama" and not known.facts.remote:
-            if needed <= (self._asked or min(SMALLEST_WINDOW, window or SMALLEST_WINDOW)):
-                return
-            seen, seen_at = known.windows.get(self._asked, (0, 0.0))
-            if needed <= seen and monotonic() - seen_at < _WINDOW_SECONDS and self._server.remembers:
-                return
-            # Another caller may have reloaded the model since, so a size that was asked for still counts.
-            window = max((yield from self._loaded_window()) or window or 0, self._asked or 0)
+            is_recent = monotonic() - known.window_seen_at < _WINDOW_SECONDS and self._server.remembers
+            certain = window if window and is_recent else min(window or SMALLEST_WINDOW, SMALLEST_WINDOW)
+            if used > certain or bound > certain:
+                window = yield from self._find_window(input_tokens or 0)
+            else:
+                window = certain
         if not window:
             self.is_sure = False
         elif used > window:
@@ -136,17 +151,51 @@ class WindowGuard:
                 prompt_tokens=input_tokens,
                 context_tokens=window,
             )
-        elif needed > window:  # the window has shrunk since the earlier check that this call relied on
-            known.checks.clear()
-            yield from self._check()
+        elif bound > window or is_disproved or (self._skipped_check and self.known is not known):
+            # What this call was admitted on no longer holds.
+            if known.profile.cuts_prompts == "always":
+                self._refuse_doubtful()
+            else:
+                known.checks.clear()
+                yield from self._check(added_thinking)
 
-    def _loaded_window(self) -> Plan[int | None]:
+    def _find_window(self, prompt_tokens: int = 0) -> Plan[int | None]:
+        """The window of a request that Ollama has just answered.
+
+        /api/ps shows what is loaded now: by then that may be nothing, or the size that another caller wanted.
+        """
         with suppress(Fault):  # the call itself stands, and its evidence will say what went unchecked
-            running = yield from self._server.look_up("/api/ps", subject=f"{self._model} {self._asked or ''}")
-            if window := loaded_window(running, self._model, self._known.facts):
-                self._known.windows = {self._asked: (window, monotonic())}
-                return window
-        return None
+            shown = yield from self._shown_windows()
+            if self._window and shown is not None and shown != {self._window}:
+                yield from self._notice_replacement()
+            if shown == set() and self._window is None and self.known.facts.digest:
+                yield from self._load()
+                shown = yield from self._shown_windows()
+                self.known.default_window = (
+                    0  # so that a server that never shows it is not made to load again
+                )
+            sizes = [size for size in shown or () if size]
+            if sizes and set_window(self.known.facts, self._asked) is None:
+                # In doubt, the smallest that can have held the prompt: a false alarm beats a missed cut.
+                choices = [*sizes, self._window] if self._window else sizes
+                self._window = min(choices, key=lambda size: (size < prompt_tokens, size))
+                self.known.default_window = sizes[0] if len(sizes) == 1 else self._window
+            if shown == {self._window}:
+                self.known.window_seen_at = monotonic()
+        return self._window or None
+
+    def _shown_windows(self) -> Plan[set[int | None] | None]:
+        running = yield from self._server.look_up("/api/ps", subject=f"{self._model} {self._asked or ''}")
+        return loaded_windows(running, self._model, self.known.facts)
+
+    def _notice_replacement(self) -> Plan[None]:
+        known = yield from self._server.learn(self._model)
+        if known.facts != self.known.facts:
+            self.known, self._window = known, set_window(known.facts, self._asked)
+
+    def _load(self) -> Plan[None]:
+        load = {"model": self._model, "messages": [], "keep_alive": "10s"}
+        yield self._server.request("/api/chat", load, subject="load")
 
 
 def _most_tokens(messages: Iterable[Any]) -> float:
