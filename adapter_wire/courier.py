@@ -31,28 +31,26 @@ class _Body:
 
     def __init__(self, response: Response | AsyncResponse) -> None:
         self._response = response
-        self._pieces: list[bytes] = []
-        self._size = 0
+        self._data = bytearray()  # a list of tiny pieces would cost many times their size
 
     def add(self, piece: bytes) -> bool:
         """False once there is no more to read."""
         if not piece:
             return False
-        self._pieces.append(piece)
-        self._size += len(piece)
+        self._data += piece
         if self._response.status != 200:
-            return self._size < ERROR_BODY_LIMIT
-        if self._size > REPLY_LIMIT:
+            return len(self._data) < ERROR_BODY_LIMIT
+        if len(self._data) > REPLY_LIMIT:
             raise too_large("the reply", REPLY_LIMIT)
         return True
 
     def fail(self, fault: Fault) -> None:
         if self._response.status == 200:  # any other status says more than the loss of its body does
-            fault.details.update(status=200, raw=b"".join(self._pieces[:16]))
+            fault.details.update(status=200, raw=bytes(self._data[:ERROR_BODY_LIMIT]))
             raise fault
 
     def answer(self) -> Answer:
-        return Answer(self._response.status, self._response.headers, b"".join(self._pieces))
+        return Answer(self._response.status, self._response.headers, bytes(self._data))
 
 
 def read_all(response: Response, deadline: float) -> Answer:

@@ -7,32 +7,36 @@ import socket
 from collections.abc import AsyncGenerator, Iterable, Mapping
 from contextlib import suppress
 from time import monotonic
-from typing import SupportsIndex
+from typing import Any, SupportsIndex
 
 from .http_reader import ResponseReader
 from .inflate import inflater_for
 from .pool import Pool, is_readable
-from .route import CONNECT_SECONDS, READ_SIZE, Route, check_tunnel, connect_fault, ips_of, read_fault
+from .route import CONNECT_SECONDS, EXCHANGE_ERRORS, READ_SIZE, Route, check_tunnel, ips_of, read_fault
 from .transport import Address, HttpRequest
-
-_ERRORS = (OSError, EOFError, ValueError)
 
 
 class _Reader(asyncio.StreamReader):
-    """Counts unread bytes: any that arrive while idle would be taken for the next reply."""
-
+    #: Any bytes that arrive while idle would be taken for the next reply.
     unread = 0
+    failure: BaseException | None = None
+
+    def set_exception(self, exc: Any) -> None:
+        """Fail after the bytes that have arrived. StreamReader would drop them, even a whole reply."""
+        self.failure = self.failure or exc
+        self.feed_eof()
 
     def feed_data(self, data: Iterable[SupportsIndex]) -> None:
-        self.unread += len(data)  # type: ignore[arg-type]
-        super().feed_data(data)
+        if self.failure is None:
+            self.unread += len(data)  # type: ignore[arg-type]
+            super().feed_data(data)
 
 
 class _Connection:
-    def __init__(self, reader: _Reader, writer: asyncio.StreamWriter, descriptor: int) -> None:
+    def __init__(self, reader: _Reader, writer: asyncio.StreamWriter) -> None:
         self.writer = writer
         self._reader = reader
-        self._descriptor = descriptor
+        self._socket = writer.get_extra_info("socket")
         self._loop = asyncio.get_running_loop()
         self._deadline: float | None = None
         self._alarm: asyncio.TimerHandle | None = None
@@ -48,6 +52,8 @@ class _Connection:
         data = await self._reader.read(READ_SIZE)
         self._deadline = None
         self._reader.unread -= len(data)
+        if not data and self._reader.failure:
+            raise self._reader.failure
         return data
 
     def _set_alarm(self, deadline: float) -> None:
@@ -66,6 +72,8 @@ class _Connection:
 
     async def exchange(self, data: bytes, deadline: float) -> tuple[ResponseReader, bytes]:
         """Send a request. Returns its reply once the head is whole, and the body that came with it."""
+        if monotonic() >= deadline:  # the server would work on a request that nobody waits for
+            raise TimeoutError
         self.writer.write(data)
         reply, body = ResponseReader(), b""
         while not reply.status:
@@ -73,17 +81,22 @@ class _Connection:
         return reply, body
 
     def is_quiet(self) -> bool:
-        reader = self._reader
-        # The socket is asked too, as the loop may not have run since the server closed it.
-        return not (
-            reader.unread or reader.exception() or self.writer.is_closing() or is_readable(self._descriptor)
-        )
+        reader, transport = self._reader, self.writer.transport
+        if reader.unread or reader.failure or transport.is_closing() or transport.get_write_buffer_size():
+            return False
+        return not is_readable(self._socket.fileno())  # the loop may not have run since the server closed it
 
     def close(self) -> None:
         if self._alarm is not None:
             self._alarm.cancel()
         with suppress(RuntimeError):  # its loop is closed, and the socket goes with the last reference
             self.writer.transport.abort()
+
+    def abort(self) -> None:
+        """Unlike close(), this holds while a forked child has the socket too."""
+        with suppress(OSError, TypeError):  # uvloop's stand-in for a socket raises TypeError
+            self._socket.shutdown(socket.SHUT_RDWR)
+        self.close()
 
 
 class _Response:
@@ -113,8 +126,10 @@ class _Response:
         piece, self._early = self._early, b""
         try:
             while not (piece or reply.done):
+                if reply.failure:
+                    raise reply.failure
                 piece = reply.feed(await connection.receive(deadline))
-        except _ERRORS as error:
+        except EXCHANGE_ERRORS as error:
             raise read_fault(error) from None
         if reply.done:
             self._connection = None
@@ -127,7 +142,7 @@ class _Response:
     def close(self) -> None:
         connection, self._connection = self._connection, None
         if connection is not None:
-            connection.close()
+            connection.abort()
 
 
 _Pools = dict[tuple[asyncio.AbstractEventLoop, Address], tuple[Pool[_Connection], AsyncGenerator[None, None]]]
@@ -143,13 +158,13 @@ class AsyncClient:
         route = self._routes.get(address) or self._routes.setdefault(address, Route(address))
         key = (asyncio.get_running_loop(), address)  # a stream belongs to the loop that opened it
         pool = self._pools[key][0] if key in self._pools else await self._new_pool(key)
-        connection = pool.take() or await _connect(route, request, deadline)
+        connection = (route.may_reuse(request) and pool.take()) or await _connect(route, request, deadline)
         try:
             reply, body = await connection.exchange(route.render(request), deadline)
             return _Response(connection, reply, body, pool if request.reuse else None)
         except BaseException as error:
-            connection.close()
-            if isinstance(error, _ERRORS):
+            connection.abort()
+            if isinstance(error, EXCHANGE_ERRORS):
                 raise read_fault(error) from None
             raise
 
@@ -190,13 +205,15 @@ async def _connect(route: Route, request: HttpRequest, deadline: float) -> _Conn
             try:
                 if tunnel := route.tunnel_request():
                     check_tunnel((await connection.exchange(tunnel, limit))[0].status)
+                    if not connection.is_quiet():  # bytes left from before TLS would pass for the server's
+                        raise ConnectionError("the tunnel did not open cleanly")
                 if route.secure:
                     await connection.writer.start_tls(route.tls, server_hostname=route.address.host)
             except BaseException:
                 connection.close()
                 raise
-    except _ERRORS as error:
-        raise connect_fault(error, limit == deadline) from None
+    except EXCHANGE_ERRORS as error:
+        raise route.connect_fault(error, limit == deadline) from None
     return connection
 
 
@@ -214,5 +231,5 @@ async def _dial(ips: list[str], port: int, limit: float) -> _Connection:
             errors.append(error)
         else:
             writer = asyncio.StreamWriter(transport, protocol, reader, loop)
-            return _Connection(reader, writer, transport.get_extra_info("socket").fileno())
+            return _Connection(reader, writer)
     raise errors[0]

@@ -6,11 +6,55 @@ It agrees with http.client on what a reply means. Bad framing is a ValueError, a
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
+from typing import NamedTuple
 
-_LINE_LIMIT = 2**16
-_HEAD_LIMIT = 2**18
+#: The most that may arrive in a row and not be body: heads, interim replies, chunk sizes and trailers.
+OVERHEAD_LIMIT = 2**18
+TOO_MUCH_OVERHEAD = "its headers do not end"
+BAD_HEADER = "a line of its head is not a header"
+BAD_CHUNK = "a chunk has no valid size"
+_MOST_HEADERS = 99  # as in http.client
 _HEAD_END = re.compile(rb"\n\r?\n")
 _STATUS_LINE = re.compile(r"HTTP/1\.([0-9]) +([1-9][0-9][0-9])(?:\s|$)")
+_FIELD = re.compile(r"([!-9;-~]*):([^\r]*)\r?")
+_FOLD = re.compile(r"\r?\n[ \t]+")
+
+
+class Head(NamedTuple):
+    status: int
+    headers: dict[str, str]
+    chunked: bool
+    #: None for a chunked body, and for one that lasts until the connection closes.
+    length: int | None
+    reusable: bool
+
+
+def read_head(status: int, fields: Iterable[tuple[str, str]], is_http_1_0: bool) -> Head:
+    """What a head says about its body. The sync client asks here too, so that the two cannot differ."""
+    headers: dict[str, str] = {}
+    for name, value in fields:
+        name, value = name.lower(), (_FOLD.sub(" ", value) if "\n" in value else value).strip()
+        if headers.setdefault(name, value) != value:  # proxies repeat headers, which changes nothing
+            headers[name] += f", {value}"
+    coding, length = headers.get("transfer-encoding", "").lower(), None
+    if status in (204, 304):
+        coding, length = "", 0
+    elif coding not in ("", "identity", "chunked"):
+        raise ValueError(f"its transfer coding is {coding!r}")
+    elif coding != "chunked":
+        length = _length(headers.get("content-length", ""))
+    chunked = coding == "chunked"
+    connection = headers.get("connection", "").lower()
+    stays_open = "keep-alive" in connection if is_http_1_0 else "close" not in connection
+    return Head(status, headers, chunked, length, stays_open and (chunked or length is not None))
+
+
+def _length(header: str) -> int | None:
+    length, *others = {each.strip() for each in header.split(",")}
+    if others:
+        raise ValueError("it gives more than one length")
+    return int(length) if length.isdecimal() else None
 
 
 class ResponseReader:
@@ -19,7 +63,10 @@ class ResponseReader:
         self.headers: dict[str, str] = {}
         self.done = False
         self.reusable = False
+        #: Set instead of raised where the body breaks, so that what came before it still goes out.
+        self.failure: ValueError | None = None
         self._pending = b""
+        self._overhead = 0
         self._chunked = False
         self._in_trailer = False
         self._after_chunk = False
@@ -32,51 +79,52 @@ class ResponseReader:
                 raise EOFError
             self.done, self.reusable = True, False
             return b""
-        searched = max(len(self._pending) - 2, 0)
+        self._overhead += len(data)
+        searched = len(self._pending) - 2
         data, self._pending = self._pending + data, b""
-        while not self.status:
-            end = _HEAD_END.search(data, searched)
-            if end is None:
-                if len(data) > _HEAD_LIMIT or not b"HTTP/1.".startswith(data[:7]):
-                    raise ValueError(f"no response head in {data[:80]!r}")
-                self._pending = data
-                return b""
-            self._read_head(data[: end.start()].decode("latin-1"))
-            data, searched = data[end.end() :], 0
+        if not self.status:
+            data = self._read_heads(data, searched)
         if self._left is None:
-            return data
-        if self._chunked:
-            return self._read_chunks(data, self._left)
-        body = data[: self._left]
-        self._left -= len(body)
-        if not self._left:
-            self._end(len(data) - len(body))
+            body = data
+        elif self._chunked:
+            body = self._read_chunks(data, self._left)
+        else:
+            body = data[: self._left]
+            self._left -= len(body)
+            if not self._left:
+                self._end(len(data) - len(body))
+        if body:
+            self._overhead = 0
+        elif self._overhead > OVERHEAD_LIMIT:
+            raise ValueError(TOO_MUCH_OVERHEAD)
         return body
 
-    def _read_head(self, head: str) -> None:
-        first, *lines = head.split("\n")
+    def _read_heads(self, data: bytes, searched: int) -> bytes:
+        """Read past interim replies and the head, and return what follows."""
+        while end := _HEAD_END.search(data, searched):
+            self._read_head(data[: end.start()].decode("latin-1"))
+            data, searched = data[end.end() :], 0
+            if self.status:
+                return data
+        if not b"HTTP/1.".startswith(data[:7]):
+            raise ValueError(f"it begins with {data!r}")
+        self._pending = data
+        return b""
+
+    def _read_head(self, text: str) -> None:
+        first, *lines = _FOLD.sub(" ", text).split("\n")
         start = _STATUS_LINE.match(first)
         if start is None:
-            raise ValueError(f"bad status line {first[:80]!r}")
-        status = int(start[2])
-        if status < 200:
-            return
-        self.status = status
-        headers = self.headers
-        for line in lines:
-            name, _, value = line.partition(":")
-            headers[name.lower()] = value.strip()
-        self._chunked = headers.get("transfer-encoding", "").lower() == "chunked"
-        length = headers.get("content-length", "")
-        if status in (204, 304):
-            self._chunked, self._left = False, 0
-        elif self._chunked:
-            self._left = 0
-        elif length.isdecimal():
-            self._left = int(length)
-        connection = headers.get("connection", "").lower()
-        stays_open = "keep-alive" in connection if start[1] == "0" else "close" not in connection
-        self.reusable = stays_open and self._left is not None
+            raise ValueError(f"it begins with {first!r}")
+        fields = [(field[1], field[2]) for field in map(_FIELD.fullmatch, lines) if field]
+        if len(fields) < len(lines):
+            raise ValueError(BAD_HEADER)
+        if len(fields) > _MOST_HEADERS:
+            raise ValueError(TOO_MUCH_OVERHEAD)
+        if int(start[2]) >= 200:
+            head = read_head(int(start[2]), fields, start[1] == "0")
+            self.status, self.headers, self._chunked, length, self.reusable = head
+            self._left = 0 if head.chunked else length
 
     def _read_chunks(self, data: bytes, left: int) -> bytes:
         pieces = []
@@ -91,15 +139,17 @@ class ResponseReader:
             start = at + 2 if self._after_chunk else at  # past the CRLF that ends a chunk
             end = data.find(b"\n", start)
             if end < 0:
-                if size - at > _LINE_LIMIT:
-                    raise ValueError("a chunk header is too long")
                 self._pending = data[at:]
                 break
             line, at, self._after_chunk = data[start:end], end + 1, False
             if not self._in_trailer:
-                left = int(line.partition(b";")[0], 16)
+                try:
+                    left = int(line.partition(b";")[0], 16)
+                except ValueError:
+                    left = -1
                 if left < 0:
-                    raise ValueError("a chunk has a negative size")
+                    self.failure = ValueError(BAD_CHUNK)
+                    break
                 self._in_trailer = not left
             elif line in (b"", b"\r"):
                 self._end(size - at)

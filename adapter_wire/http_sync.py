@@ -8,16 +8,19 @@ import os
 import socket
 from collections.abc import Mapping
 from contextlib import suppress
+from email.errors import MissingHeaderBodySeparatorDefect
+from ssl import SSLEOFError, SSLZeroReturnError
 from time import monotonic
 from typing import Any
 
 from .faults import Fault
+from .http_reader import BAD_CHUNK, BAD_HEADER, OVERHEAD_LIMIT, TOO_MUCH_OVERHEAD, Head, read_head
 from .inflate import inflater_for
 from .pool import Pool, is_readable
-from .route import CONNECT_SECONDS, READ_SIZE, Route, check_tunnel, connect_fault, ips_of, read_fault
+from .route import CONNECT_SECONDS, EXCHANGE_ERRORS, READ_SIZE, Route, check_tunnel, ips_of, read_fault
 from .transport import Address, HttpRequest
 
-_ERRORS = (OSError, http.client.HTTPException)
+_ERRORS = (*EXCHANGE_ERRORS, http.client.HTTPException)
 
 
 class _TimedSocket(io.RawIOBase):
@@ -27,6 +30,8 @@ class _TimedSocket(io.RawIOBase):
         self.sock = sock
         self.deadline: float | None = None
         self.ended = False
+        #: Bytes received since http.client last gave anything back. It would skip some without end.
+        self.overhead = 0
 
     def until(self, deadline: float) -> socket.socket:
         self.deadline = deadline
@@ -42,7 +47,10 @@ class _TimedSocket(io.RawIOBase):
     def readinto(self, buffer: Any) -> int | None:
         if self.deadline is None:
             return None
+        if self.overhead > OVERHEAD_LIMIT:
+            raise http.client.HTTPException(TOO_MUCH_OVERHEAD)
         count = self.until(self.deadline).recv_into(buffer)
+        self.overhead += count
         self.ended = not count
         return count
 
@@ -62,15 +70,23 @@ class _Connection:
     def makefile(self, mode: str) -> _SharedReader:
         return self._reader
 
-    def exchange(self, data: bytes, deadline: float) -> http.client.HTTPResponse:
+    def exchange(self, data: bytes, deadline: float) -> tuple[http.client.HTTPResponse, Head]:
+        unsent, self.timed.overhead = memoryview(data), 0
         # A server may refuse a large request before it has read it all; its answer says why.
-        with suppress(BrokenPipeError, ConnectionResetError):
-            self.timed.until(deadline).sendall(data)
+        with suppress(BrokenPipeError, ConnectionResetError, SSLEOFError, SSLZeroReturnError):
+            while unsent:  # over TLS, sendall() starts its timeout again with every record
+                unsent = unsent[self.timed.until(deadline).send(unsent) :]
         while True:
             reply = http.client.HTTPResponse(self)  # type: ignore[arg-type]
             reply.begin()
+            if self.timed.ended:  # http.client takes the end of the input for the end of the head
+                raise EOFError
+            if MissingHeaderBodySeparatorDefect in map(type, reply.headers.defects):
+                raise ValueError(BAD_HEADER)  # it has dropped every header after that line
             if reply.status >= 200:
-                return reply
+                head = read_head(reply.status, reply.headers.raw_items(), reply.version == 10)
+                reply.chunked, reply.chunk_left, reply.length = head.chunked, None, head.length
+                return reply, head
 
     def is_quiet(self) -> bool:
         self.timed.deadline = None
@@ -83,18 +99,28 @@ class _Connection:
     def close(self) -> None:
         self.timed.sock.close()
 
+    def abort(self) -> None:
+        """Unlike close(), this wakes a waiting thread, and holds while a forked child has the socket too."""
+        with suppress(OSError):
+            socket.socket.shutdown(self.timed.sock, socket.SHUT_RDWR)  # SSLSocket's own would drop its TLS
+        self.close()
+
 
 class _Response:
     def __init__(
-        self, connection: _Connection, reply: http.client.HTTPResponse, pool: Pool[_Connection] | None
+        self,
+        connection: _Connection,
+        reply: http.client.HTTPResponse,
+        head: Head,
+        pool: Pool[_Connection] | None,
     ) -> None:
-        self._connection: _Connection | None = connection
+        self._connection = connection
+        # Popped by whichever comes first: the body's end, or a close() from any thread.
+        self._held = {"connection": connection}
         self._reply = reply
-        self._pool = None if reply.will_close else pool
-        self.status = reply.status
-        self.headers: Mapping[str, str] = {
-            name.lower(): value.strip() for name, value in reply.headers.raw_items()
-        }
+        self._pool = pool if head.reusable else None
+        self.status = head.status
+        self.headers: Mapping[str, str] = head.headers
         self._inflater = inflater_for(self.status, self.headers)
 
     def read(self, deadline: float) -> bytes:
@@ -106,31 +132,30 @@ class _Response:
         return piece
 
     def _read(self, deadline: float) -> bytes:
-        connection, reply = self._connection, self._reply
-        if connection is None:
+        if not self._held:
             return b""
-        connection.timed.deadline = deadline
+        connection, reply = self._connection, self._reply
+        connection.timed.deadline, connection.timed.overhead = deadline, 0
         try:
             piece = reply.read1(READ_SIZE) if reply.length != 0 else b""
         except _ERRORS as error:
             raise connection.fault(error) from None
+        if reply.chunk_left and reply.chunk_left < 0:  # http.client would read on to the close
+            raise read_fault(ValueError(BAD_CHUNK))
         if piece and reply.length != 0:
             return piece
         if reply.length:  # http.client ends a short body quietly
             raise read_fault(EOFError())
-        self._connection = None
-        if self._pool is None:
-            connection.close()
-        else:
-            self._pool.give(connection, self.status, self.headers)
+        if self._held.pop("connection", None):
+            if self._pool is None:
+                connection.close()
+            else:
+                self._pool.give(connection, self.status, self.headers)
         return piece
 
     def close(self) -> None:
-        connection, self._connection = self._connection, None
-        if connection is not None:
-            with suppress(OSError):  # unlike close(), this wakes a thread that is waiting on the socket
-                connection.timed.sock.shutdown(socket.SHUT_RDWR)
-            connection.close()
+        if connection := self._held.pop("connection", None):
+            connection.abort()
 
 
 class SyncClient:
@@ -140,12 +165,12 @@ class SyncClient:
     def open(self, request: HttpRequest, deadline: float) -> _Response:
         key = (os.getpid(), request.address)  # a forked child must not talk over its parent's sockets
         route, pool = self._servers.get(key) or self._servers.setdefault(key, (Route(key[1]), Pool()))
-        connection = pool.take() or _connect(route, request, deadline)
+        connection = (route.may_reuse(request) and pool.take()) or _connect(route, request, deadline)
         try:
-            reply = connection.exchange(route.render(request), deadline)
-            return _Response(connection, reply, pool if request.reuse else None)
+            reply, head = connection.exchange(route.render(request), deadline)
+            return _Response(connection, reply, head, pool if request.reuse else None)
         except BaseException as error:
-            connection.close()
+            connection.abort()
             if isinstance(error, _ERRORS):
                 raise connection.fault(error) from None
             raise
@@ -167,7 +192,7 @@ def _connect(route: Route, request: HttpRequest, deadline: float) -> _Connection
         try:
             connection.timed.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if tunnel := route.tunnel_request():
-                check_tunnel(connection.exchange(tunnel, limit).status)
+                check_tunnel(connection.exchange(tunnel, limit)[1].status)
             if route.secure:
                 plain = connection.timed.until(limit)
                 return _Connection(route.tls.wrap_socket(plain, server_hostname=route.address.host))
@@ -175,7 +200,7 @@ def _connect(route: Route, request: HttpRequest, deadline: float) -> _Connection
             connection.close()
             raise
     except _ERRORS as error:
-        raise connect_fault(error, limit == deadline) from None
+        raise route.connect_fault(error, limit == deadline) from None
     return connection
 
 

@@ -16,6 +16,7 @@ from .transport import Address, HttpRequest
 
 CONNECT_SECONDS = 10.0
 READ_SIZE = 2**16
+EXCHANGE_ERRORS = (OSError, EOFError, ValueError)
 
 
 class Proxy(NamedTuple):
@@ -32,6 +33,7 @@ class Route:
         self.proxy = None if address.local else _proxy_for(address)
         self.secure = address.scheme == "https"
         self.first_hop = self.proxy[:2] if self.proxy else (address.host, address.port)
+        self._has_exposed_connections = False
         forwarded = self.proxy if not self.secure else None
         self._target_prefix = address.url() if forwarded else ""
         self._head = f"Host: {address.authority}\r\n{forwarded.authorization if forwarded else ''}"
@@ -65,13 +67,31 @@ class Route:
 
     def allowed_ips(self, ips: list[str], request: HttpRequest) -> list[str]:
         """Those of `ips` that this request may be sent to: a key never crosses the internet in clear."""
-        if self.secure or not secrets_in(request.headers):
+        if self.secure:
             return ips
         # Behind a proxy, the address that the key would end up at cannot be known.
-        allowed = [] if self.proxy else [ip for ip in ips if not is_global(ip)]
-        if not allowed:
+        private = [] if self.proxy else [ip for ip in ips if not is_global(ip)]
+        if not secrets_in(request.headers):
+            self._has_exposed_connections |= private != ips
+            return ips
+        if not private:
             raise Fault("tls", f"a key is not sent to {self.address.host} over plain HTTP; use https")
-        return allowed
+        return private
+
+    def may_reuse(self, request: HttpRequest) -> bool:
+        """Adapters can share a transport, and one without a key connects where a key may not go."""
+        return not (self._has_exposed_connections and secrets_in(request.headers))
+
+    def connect_fault(self, error: Exception, out_of_time: bool) -> Fault:
+        if isinstance(error, TimeoutError) and out_of_time:
+            return Fault("timeout", "timed out while connecting")
+        if isinstance(error, ssl.SSLError):
+            return Fault("tls", f"TLS failed: {error}")
+        cause = getattr(error, "strerror", None) or str(error) or "no answer"
+        if self.proxy:
+            return _proxy_fault(f"cannot connect through {self.proxy.host}:{self.proxy.port}: {cause}")
+        action = "resolve the host" if isinstance(error, socket.gaierror) else "connect"
+        return Fault("unreachable", f"cannot {action}: {cause}")
 
 
 def ips_of(resolved: Iterable[tuple[Any, ...]]) -> list[str]:
@@ -80,18 +100,11 @@ def ips_of(resolved: Iterable[tuple[Any, ...]]) -> list[str]:
 
 def check_tunnel(status: int) -> None:
     if status != 200:
-        raise Fault("unreachable", f"the proxy refused the connection with HTTP {status}")
+        raise _proxy_fault(f"the proxy refused the connection with HTTP {status}")
 
 
-def connect_fault(error: Exception, out_of_time: bool) -> Fault:
-    if isinstance(error, TimeoutError) and out_of_time:
-        return Fault("timeout", "timed out while connecting")
-    if isinstance(error, ssl.SSLError):
-        return Fault("tls", f"TLS failed: {error}")
-    if isinstance(error, socket.gaierror):
-        return Fault("unreachable", f"cannot resolve the host: {error.strerror}")
-    cause = getattr(error, "strerror", None) or str(error) or "no answer"
-    return Fault("unreachable", f"cannot connect: {cause}")
+def _proxy_fault(message: str) -> Fault:
+    return Fault("unreachable", message, advice="check the proxy variables, or name this host in NO_PROXY")
 
 
 def read_fault(error: Exception) -> Fault:
@@ -116,9 +129,9 @@ def _proxy_for(address: Address) -> Proxy | None:
     except ValueError:
         host = ""
     if not host:
-        raise Fault("unreachable", f"the proxy variable for {address.scheme} is not a valid URL")
+        raise _proxy_fault(f"the proxy variable for {address.scheme} is not a valid URL")
     if parts.scheme != "http":
-        raise Fault("unreachable", f"a {parts.scheme} proxy cannot be used, only http; or set NO_PROXY")
+        raise _proxy_fault(f"a {parts.scheme} proxy cannot be used, only http")
     if parts.username is None:
         return Proxy(host, port, "")
     login = b64encode(f"{unquote(parts.username)}:{unquote(parts.password or '')}".encode()).decode()

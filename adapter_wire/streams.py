@@ -38,10 +38,12 @@ class _Stream(Generic[R]):
 
     def close(self) -> None:
         """Stop generation, by closing the connection."""
-        if self._response is not None:
-            self._response.close()
-        if self._result is None and self._error is None:
-            self._error = self._call.failure(Fault("incomplete", "the stream was closed before its end"))
+        try:  # the error comes first: a thread that the close wakes would report a lost connection
+            if self._result is None and self._error is None:
+                self._error = self._call.failure(Fault("incomplete", "the stream was closed before its end"))
+        finally:
+            if self._response is not None:
+                self._response.close()
 
     async def aclose(self) -> None:
         self.close()
