@@ -23,7 +23,7 @@ from adapter_wire.faults import Fault, error_in, kind_of, read_error
 from adapter_wire.images import media_type, read_image, to_base64
 from adapter_wire.native import function_tools, native_prompt
 from adapter_wire.profiles import ANTHROPIC, NATIVE, OPENAI, PLAIN, PROFILES, Dialect, Profile
-from adapter_wire.reply import BrokenArguments, CallDraft, Delta, Reply
+from adapter_wire.reply import STOP_WORDS, TOOL_WORDS, BrokenArguments, CallDraft, Delta, Reply
 from adapter_wire.server import Server
 from adapter_wire.streams import AsyncStream, Stream
 from adapter_wire.text import dig, dump_json, load_json
@@ -504,10 +504,10 @@ def _is_blank(text: str) -> bool:
 # The rules for a reply
 
 _FINISHES: dict[str, Finish] = {
-    **dict.fromkeys(("stop", "end_turn", "stop_sequence", "eos", "eos_token"), "stop"),
+    **dict.fromkeys(STOP_WORDS, "stop"),
     **dict.fromkeys(("length", "max_tokens", "max_output_tokens", "model_length"), "length"),
     "model_context_window_exceeded": "length",
-    **dict.fromkeys(("tool", "tool_calls", "tool_use", "function_call"), "tool"),
+    **dict.fromkeys(TOOL_WORDS, "tool"),
     "unknown": "unknown",
 }
 _FAILED_FINISHES = {
@@ -769,6 +769,8 @@ class Adapter:
 
     def send(self, path: str, body: Mapping[str, Any] | None = None) -> Answer:
         """One raw exchange with this server, outside the contract: nothing is checked or refused."""
+        if not re.fullmatch("/[!-~]*", path):  # anything else could name another host, or add a header
+            raise ValueError("path: expected a slash and then ASCII without spaces, such as /api/tags")
         request = self._server.request(path, body)._replace(api=self.name, reuse=False)
         if path == self.path:
             request = request._replace(path=self._path)
@@ -782,6 +784,8 @@ class Adapter:
         return Call(self, validate(request), self._path, model, stream)
 
     def _result(self, reply: Reply, checked: CheckedRequest | None, evidence: Evidence) -> ChatResult[Any]:
+        if reply.half_character:
+            raise Fault("incomplete", "the reply stopped inside a character")
         calls, state = _calls_and_state(self.name, reply, checked)
         try:
             return result(
@@ -965,7 +969,7 @@ class OpenAICompatibleAdapter(Adapter):
             return
         if (delta := choice.get("delta")) is not None:
             self._read_message(delta, reply, reply.add_call_fragment)
-        if choice.get("finish_reason") or event.get("usage") or reply.model is None:
+        if choice.get("finish_reason") or event.get("usage") or reply.model is None or "error" in choice:
             self._read_ending(event, choice, reply)
 
     def _read_message(self, message: Any, reply: Reply, add_call: Callable[..., CallDraft]) -> None:
@@ -1003,8 +1007,7 @@ class OpenAICompatibleAdapter(Adapter):
     def _read_ending(self, document: Any, choice: Any, reply: Reply) -> None:
         if error_in(choice):
             raise read_error(200, dump_json(choice).encode())
-        if reply.finish != "refusal":  # a refusal goes on to finish with "stop"
-            reply.set_finish(choice.get("finish_reason"))
+        reply.set_finish(choice.get("finish_reason"))
         reply.set_model(document.get("model"))
         if (usage := document.get("usage")) is not None:
             reply.set_counts(input=usage.get("prompt_tokens"), output=usage.get("completion_tokens"))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .faults import EVENT_LIMIT, REPLY_LIMIT, Fault, error_in, read_error, too_large
-from .framing import ERROR_MARK, JsonLines, ServerSentEvents, starts_as_json
+from .framing import ERROR_MARK, JsonLines, ServerSentEvents, document_start
 from .reply import Reply
 from .text import load_json
 
@@ -22,6 +22,8 @@ def decode_document(payload: bytes, read: Reader, reply: Reply) -> bool:
         document = load_json(payload.decode())
     except ValueError as error:
         raise Fault("malformed", f"the reply is not JSON ({error})", raw=payload) from None
+    except MemoryError:  # as text, a reply within the limit can take eight times its size
+        raise Fault("too_large", "the reply does not fit in memory", raw=payload) from None
     try:
         if type(document) is dict and "error" not in document:
             kind = document.get("type") or document.get("object")
@@ -83,8 +85,10 @@ class StreamDecoder:
                 if reply.ended:
                     break
         except Fault as fault:
-            cut_short = not data and not self._is_whole and fault.reason == "malformed"
-            self.fault = Fault("incomplete", "the stream ended inside an event") if cut_short else fault
+            if not data and not self._is_whole and fault.reason == "malformed":
+                self.fault = Fault("incomplete", "the stream ended inside an event", **fault.details)
+            else:
+                self.fault = fault
             self.done = True
         else:
             self.done = reply.ended or not data
@@ -97,8 +101,8 @@ class StreamDecoder:
         return self._reply.ended
 
     def _take_whole(self, data: bytes) -> bool:
-        if self._is_whole is None:
-            self._is_whole = starts_as_json(data)
+        if self._is_whole is None and (start := document_start(data)) is not None:
+            self._is_whole, data = bool(start), start
         if not self._is_whole:
             return False
         self._whole += data

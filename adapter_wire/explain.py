@@ -40,7 +40,10 @@ def explain(
         text = raw[:ERROR_BODY_LIMIT].decode("utf-8", "replace") if isinstance(raw, bytes) else raw
         details["raw"] = redact(text, secrets)
     message = one_line(redact(str(fault), secrets))
-    fault.args = (message,)  # it stays reachable, as the new error's context
+    if problems := details.get("problems"):
+        details["problems"] = {call_id: redact(problem, secrets) for call_id, problem in problems.items()}
+    # The fault stays reachable, as the new error's context. What caused it holds the server's own bytes.
+    fault.args, fault.__context__ = (message,), None
     if url and kind in ("connection", "timeout", "http"):
         message += f" ({url})"
 

@@ -110,8 +110,7 @@ def read_error(status: int, body: bytes, headers: Mapping[str, str] | None = Non
         document = load_json(raw)
         error = error_in(document) or document
         message = _message_of(error) or message
-    labels = [dig(error, key) for key in ("type", "code")]
-    words = " ".join([message[:2000], *(label[:200] for label in labels if type(label) is str)]).lower()
+    words = f"{message[:2000]} {_label(error, 'type')} {_label(error, 'code')}".lower()
     reason, feature = _classify(_implied_status(error, words) if status == 200 else status, words, error)
     if reason == "redirect":
         message = f"redirected to {headers.get('location', 'another address')}"
@@ -127,6 +126,11 @@ def read_error(status: int, body: bytes, headers: Mapping[str, str] | None = Non
     )
 
 
+def _label(error: Any, key: str) -> str:
+    label = dig(error, key)
+    return str(label)[:200] if type(label) in (str, int) else ""
+
+
 def _message_of(error: Any) -> str:
     message = dig(error, "message") or dig(error, "detail")
     details = dig(message, "detail") or message
@@ -140,7 +144,7 @@ def _message_of(error: Any) -> str:
 
 def _implied_status(error: Any, words: str) -> int:
     for key in ("code", "status"):
-        if re.fullmatch("[45][0-9][0-9]", code := str(dig(error, key))):
+        if re.fullmatch("[45][0-9][0-9]", code := _label(error, key)):
             return int(code)
     return next((status for pattern, status in _IMPLIED_STATUSES if re.search(pattern, words)), 500)
 
@@ -156,7 +160,7 @@ def _classify(status: int, words: str, error: Any) -> tuple[str, str | None]:
         return _STATUS_REASONS[status], None
     if re.search(_OVERFLOW, words):
         return "context_overflow", None
-    words = f"{dig(error, 'param')} {words}"
+    words = f"{_label(error, 'param')} {words}"
     if re.search(_LACKING, words) and (named := re.search(_FEATURE_WORDS, words)):
         return "unsupported", named.lastgroup
     return ("invalid_request" if 400 <= status < 500 else "server_error"), None

@@ -64,11 +64,13 @@ class ServerSentEvents(Lines):
         name, payload = self._name, self._data
         for line in lines:
             if not line:
-                if payload and name != b"ping":
-                    payloads.append(ERROR_MARK + payload if name == b"error" else bytes(payload))
+                if name == b"error":
+                    payloads.append(ERROR_MARK + payload)
+                elif payload and name != b"ping":
+                    payloads.append(bytes(payload))
                 name = payload = b""
                 continue
-            field, _, value = line.partition(b":")
+            field, _, value = line.lstrip().partition(b":")  # spaces may have been sent to keep it alive
             if field == b"data":
                 if not payload:
                     payload = value.strip()
@@ -79,11 +81,18 @@ class ServerSentEvents(Lines):
                     raise too_large("one event", EVENT_LIMIT)
             elif field == b"event":
                 name = value.strip()
+            # The standard skips these two. They are how servers fail in mid-stream, often before a [DONE].
+            elif field == b"error":
+                payloads.append(ERROR_MARK + value)
+            elif field.startswith((b"{", b"[")):
+                payloads.append(line.strip())
         self._name, self._data = name, payload
         return payloads
 
 
-def starts_as_json(start: bytes) -> bool | None:
-    """Whether a body is plain JSON rather than events; None while there is too little to tell."""
-    first = start.lstrip(_BOM + b" \t\r\n")[:1]
-    return first in b"{[" if first else None
+def document_start(data: bytes) -> bytes | None:
+    """`data` from where a JSON or HTML document begins. b"" if it holds events; None if it is all padding."""
+    start = data.lstrip(_BOM + b" \t\r\n")
+    if not start:
+        return None
+    return start if start[0] in b"{[<" else b""

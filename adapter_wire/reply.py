@@ -7,6 +7,11 @@ from typing import Any, NamedTuple
 from .faults import Fault
 from .text import dump_json, load_json
 
+STOP_WORDS = ("stop", "end_turn", "stop_sequence", "eos", "eos_token")
+TOOL_WORDS = ("tool", "tool_calls", "tool_use", "function_call")
+# Far more than a model writes. Each costs many times its bytes, so the limit on a reply does not bound them.
+_MOST_PARTS = 10_000
+
 
 class Delta(NamedTuple):
     """One piece of a streamed reply. Either part may be empty."""
@@ -34,7 +39,7 @@ class CallDraft:
     def arguments(self) -> dict[str, Any]:
         text = "".join(self.fragments)
         try:
-            value = load_json(text) if text.strip() else {}
+            value = load_json(_paired(text)) if text.strip() else {}
         except ValueError:
             value = None
         return value if type(value) is dict else BrokenArguments(invalid_json=text)
@@ -63,22 +68,41 @@ class Reply:
         self._blocks: dict[object, dict[str, list[str]]] = {}
         self._calls_by_key: dict[tuple[str, object], CallDraft] = {}
         self._several_open = False
+        #: The first half of a surrogate pair. Servers that count in UTF-16 cut pieces between the two.
+        self.half_character = ""
 
     def add_text(self, text: object) -> None:
-        if type(text) is str and text:
+        if type(text) is not str or not text.isascii() or self.half_character:
+            text = self._whole_characters(text, "the text")
+        if text:
             self.text.append(text)
             self.deltas.append(_new_delta(Delta, (text, "")))
-        else:
-            _text(text, "the text")
 
     def add_thinking(self, thinking: object) -> None:
-        if piece := _text(thinking, "the thinking"):
+        if piece := self._whole_characters(thinking, "the thinking"):
             self.thinking.append(piece)
             self.deltas.append(_new_delta(Delta, ("", piece)))
 
+    def _whole_characters(self, value: object, what: str) -> str:
+        piece = _text(value, what)
+        if not piece or (not self.half_character and piece.isprintable()):  # a surrogate is not printable
+            return piece
+        piece, self.half_character = self.half_character + piece, ""
+        if "\ud800" <= piece[-1] <= "\udbff":
+            piece, self.half_character = piece[:-1], piece[-1]
+        try:
+            return _paired(piece)
+        except UnicodeError:
+            raise Fault("malformed", f"{what} is not valid Unicode") from None
+
     def set_finish(self, word: object) -> None:
-        """Keep the server's own word. An empty one means "not yet", and erases nothing."""
-        self.finish = _text(word, "the finish reason") or self.finish
+        """Keep the server's own word. An empty one means "not yet", and erases nothing.
+
+        Gateways close every stream with a "stop" of their own, which must not hide a limit or a failure.
+        """
+        word = _text(word, "the finish reason")
+        if word and (self.finish is None or self.finish.lower() in (*STOP_WORDS, *TOOL_WORDS)):
+            self.finish = word
 
     def set_model(self, name: object) -> None:
         if type(name) is str and name:
@@ -95,7 +119,7 @@ class Reply:
         if not any(given.values()):  # zeros are a placeholder, and replace nothing
             given.update(self.counts)
         elif not any(count for name, count in given.items() if name != "output"):
-            given.pop("input", None)
+            given = {"output": given["output"]}
         self.counts.update(given)
 
     def token_counts(self) -> tuple[int | None, int | None]:
@@ -109,6 +133,7 @@ class Reply:
             self._several_open = True
         call = CallDraft(_text(call_id, "a tool call's id"), _text(name, "a tool's name"))
         self.calls.append(call)
+        _check_count(len(self.calls), "tool calls")
         for key in (("index", index), ("index", None), ("id", call.id)):  # no index means the latest call
             self._calls_by_key[key] = call
         _extend(call, arguments)
@@ -119,7 +144,7 @@ class Reply:
         call_id, name = _text(call_id, "a tool call's id"), _text(name, "a tool's name")
         by_index = self._calls_by_key.get(("index", index))
         by_id = self._calls_by_key.get(("id", call_id)) if call_id else None
-        if by_index is not None and by_index.id == call_id:
+        if call_id and by_index is not None and by_index.id == call_id:
             by_id = by_index
         if name and by_index is None and index is not None:
             return self.start_call(index, call_id, name, arguments)
@@ -137,6 +162,7 @@ class Reply:
     def keep(self, block: object, **fields: object) -> None:
         """Append to the text fields of an opaque block, such as signed thinking."""
         kept = self._blocks.setdefault(block, {})
+        _check_count(len(self._blocks), "blocks")
         for name, piece in fields.items():
             kept.setdefault(name, []).append(_text(piece, f"a block's {name}"))
 
@@ -166,6 +192,16 @@ def _begins_another(call: CallDraft, call_id: str, name: str, arguments: object)
         return bool(call.fragments)
     opens = type(arguments) is dict or (type(arguments) is str and arguments.lstrip().startswith("{"))
     return opens and not call_id and call.is_whole()
+
+
+def _check_count(count: int, what: str) -> None:
+    if count > _MOST_PARTS:
+        raise Fault("too_large", f"the reply has more than {_MOST_PARTS} {what}")
+
+
+def _paired(text: str) -> str:
+    """Join the halves of surrogate pairs. One without its other half is a UnicodeError."""
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le")
 
 
 def _extend(call: CallDraft, arguments: object) -> None:

@@ -5,7 +5,9 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable
+from math import isinf
 from typing import Any
+from urllib.parse import quote
 
 REDACTED = "[redacted]"
 # Shorter keys, such as the customary "ollama", are also ordinary words.
@@ -18,7 +20,13 @@ def _refuse_constant(name: str) -> None:
     raise ValueError(f"{name} is not JSON")
 
 
-_decode_prefix = json.JSONDecoder(parse_constant=_refuse_constant).raw_decode
+def _finite_float(text: str) -> float:
+    if isinf(number := float(text)):
+        raise ValueError("a number is too large for a float")
+    return number
+
+
+_decode_prefix = json.JSONDecoder(parse_constant=_refuse_constant, parse_float=_finite_float).raw_decode
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
@@ -52,8 +60,11 @@ def dig(document: Any, *keys: str | int) -> Any:
 
 
 def printable(text: str) -> str:
-    """Spell out the control characters that a terminal would obey. Newlines and tabs stay."""
-    return text.translate(_CONTROLS)
+    """Spell out the control characters that a terminal would obey, and what it cannot encode.
+
+    Newlines and tabs stay.
+    """
+    return text.translate(_CONTROLS).encode("utf-8", "backslashreplace").decode()
 
 
 def one_line(text: str, limit: int = 500) -> str:
@@ -62,13 +73,13 @@ def one_line(text: str, limit: int = 500) -> str:
 
 
 def secrets_in(headers: Iterable[tuple[str, str]]) -> list[str]:
-    """The credentials among these headers, longest first, also as JSON would spell them."""
+    """The credentials among these headers, longest first, also as JSON or a URL would spell them."""
     found = set()
     for name, value in headers:
         if any(word in name.lower() for word in _SECRET_HEADER_WORDS):
             secret = value.split(" ", 1)[-1] if name.lower().endswith("authorization") else value
             escaped = dump_json(secret)[1:-1]
-            found |= {secret, escaped, escaped.replace("/", "\\/")}
+            found |= {secret, escaped, escaped.replace("/", "\\/"), quote(secret), quote(secret, safe="")}
     return sorted(found - {""}, key=len, reverse=True)
 
 
