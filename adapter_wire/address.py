@@ -13,9 +13,13 @@ from . import __version__
 from .transport import Address, Headers
 
 _OLLAMA_PORT = 11434
+# What an env file or a paste leaves around a value.
+_PADDING = " \t\r\n\"'\N{NO-BREAK SPACE}\N{BYTE ORDER MARK}"
 _WILDCARDS = {"": "127.0.0.1", "0": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
 _LOCAL_SUFFIXES = (".local", ".internal", ".localhost")
 _ENDPOINTS = ("/v1/chat/completions", "/chat/completions", "/v1/messages", "/api/chat", "/v1", "/api")
+# A base such as /api/paas/v4 or /v1beta/openai already has what stands in the place of /v1.
+_OWN_VERSION = re.compile(r"/v[0-9][0-9a-z]*(/openai)?$")
 _FRAMING_HEADERS = frozenset({"content-length", "transfer-encoding", "connection", "host"})
 
 
@@ -23,7 +27,7 @@ def locate(base_url: str | None, endpoint: str, allow_remote: bool) -> tuple[Add
     """The server's address, the prefix that it is mounted under, and the full path of `endpoint`."""
     source = "base_url"
     if base_url is None:
-        source, base_url = "OLLAMA_HOST", os.environ.get("OLLAMA_HOST", "").strip() or "127.0.0.1"
+        source, base_url = "OLLAMA_HOST", os.environ.get("OLLAMA_HOST", "").strip(_PADDING) or "127.0.0.1"
     try:
         address, path = _split(base_url)
     except ValueError as error:
@@ -34,6 +38,8 @@ def locate(base_url: str | None, endpoint: str, allow_remote: bool) -> tuple[Add
             "pass allow_remote=True (--allow-remote, or ADAPTER_ALLOW_REMOTE=1)"
         )
     root = next((path.removesuffix(end) for end in (endpoint, *_ENDPOINTS) if path.endswith(end)), path)
+    if root == path and _OWN_VERSION.search(path):
+        return address, root, root + endpoint.removeprefix("/v1")
     # A full endpoint stays as typed: some gateways serve a format without its /v1.
     is_full = path.endswith(endpoint.removeprefix("/v1")) and bool(root)
     return address, root, path if is_full and root != path else root + endpoint
@@ -43,7 +49,7 @@ def _split(url: object) -> tuple[Address, str]:
     # No message here quotes the URL, which may hold a password or a key.
     if not isinstance(url, str) or not url.strip():
         raise ValueError("expected a URL such as http://127.0.0.1:11434")
-    url = url.strip().strip("\"'").strip()
+    url = url.strip(_PADDING)
     if "@" in url:
         raise ValueError("credentials do not belong in the URL; pass api_key= or headers=")
     if "?" in url or "#" in url:
@@ -82,7 +88,8 @@ def _is_local(host: str) -> bool:
 
 def is_global(ip: str) -> bool:
     address = ipaddress.ip_address(ip)
-    return (getattr(address, "ipv4_mapped", None) or address).is_global
+    embedded = getattr(address, "ipv4_mapped", None) or getattr(address, "sixtofour", None)
+    return (embedded or address).is_global
 
 
 def request_headers(own: Mapping[str, str], extra: Mapping[str, str] | None) -> Headers:
