@@ -41,7 +41,7 @@ def read_head(status: int, fields: Iterable[tuple[str, str]], is_http_1_0: bool)
     if status in (204, 304):
         coding, length = "", 0
     elif coding not in ("", "identity", "chunked"):
-        raise ValueError(f"its transfer coding is {coding!r}")
+        raise ValueError(f"its transfer coding is {headers['transfer-encoding']!r}")
     elif coding != "chunked":
         length = _length(headers.get("content-length", ""))
     chunked = coding == "chunked"
@@ -75,7 +75,7 @@ class ResponseReader:
     def feed(self, data: bytes) -> bytes:
         """Take what the socket gave, b"" at its end, and return the body bytes in it."""
         if not data:
-            if not (self._in_trailer or (self.status and self._left is None)):
+            if self._pending or not (self._in_trailer or (self.status and self._left is None)):
                 raise EOFError
             self.done, self.reusable = True, False
             return b""

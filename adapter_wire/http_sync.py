@@ -30,6 +30,7 @@ class _TimedSocket(io.RawIOBase):
         self.sock = sock
         self.deadline: float | None = None
         self.ended = False
+        self.in_line = False
         #: Bytes received since http.client last gave anything back. It would skip some without end.
         self.overhead = 0
 
@@ -52,6 +53,8 @@ class _TimedSocket(io.RawIOBase):
         count = self.until(self.deadline).recv_into(buffer)
         self.overhead += count
         self.ended = not count
+        if count:
+            self.in_line = buffer[count - 1] != 10
         return count
 
 
@@ -144,7 +147,8 @@ class _Response:
             raise read_fault(ValueError(BAD_CHUNK))
         if piece and reply.length != 0:
             return piece
-        if reply.length:  # http.client ends a short body quietly
+        # http.client ends a short body quietly, and takes a chunk size that is cut after a 0 for the last.
+        if reply.length or (reply.chunked and connection.timed.ended and connection.timed.in_line):
             raise read_fault(EOFError())
         if self._held.pop("connection", None):
             if self._pool is None:
