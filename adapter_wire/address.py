@@ -20,6 +20,7 @@ _LOCAL_SUFFIXES = (".local", ".internal", ".localhost")
 _ENDPOINTS = ("/v1/chat/completions", "/chat/completions", "/v1/messages", "/api/chat", "/v1", "/api")
 # A base such as /api/paas/v4 or /v1beta/openai already has what stands in the place of /v1.
 _OWN_VERSION = re.compile(r"/v[0-9][0-9a-z]*(/openai)?$")
+_BAD_HOST = "the host is neither a name nor an IP address; write host:port"
 _FRAMING_HEADERS = frozenset({"content-length", "transfer-encoding", "connection", "host"})
 
 
@@ -58,7 +59,10 @@ def _split(url: object) -> tuple[Address, str]:
         raise ValueError("the URL has a space or a control character in it")
     with suppress(ValueError):
         url = f"[{ipaddress.IPv6Address(url)}]"
-    parts = urlsplit(url if "://" in url else "//" + url)
+    try:
+        parts = urlsplit(url if "://" in url else "//" + url)
+    except ValueError:
+        raise ValueError(_BAD_HOST) from None
     if parts.scheme not in ("", "http", "https"):
         raise ValueError("the scheme must be http or https")
     try:
@@ -82,7 +86,7 @@ def _is_local(host: str) -> bool:
     name = host.removesuffix(".")
     # The resolver reads 134744072 and 0x8080808 as addresses, so they must not pass as one-word names.
     if not re.fullmatch(r"[\w.-]+", name) or re.fullmatch(r"[0-9]+|0x[0-9a-f]*", name.rpartition(".")[2]):
-        raise ValueError("the host is neither a name nor an IP address; write host:port")
+        raise ValueError(_BAD_HOST)
     return "." not in name or name.endswith(_LOCAL_SUFFIXES)
 
 

@@ -50,4 +50,5 @@ def inflater_for(status: int, headers: Mapping[str, str]) -> Inflater | None:
         return Inflater()
     if encoding in ("", "identity", "none", "utf-8") or status != 200:
         return None
-    raise Fault("malformed", f"the reply is encoded as {encoding!r}, which was not asked for", status=status)
+    message = f"the reply is encoded as {headers['content-encoding']!r}, which was not asked for"
+    raise Fault("malformed", message, status=status)
