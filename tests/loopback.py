@@ -14,6 +14,7 @@ import socket
 import ssl
 import struct
 import threading
+import unittest
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from enum import Enum
@@ -287,3 +288,45 @@ def four_ways(
 def outcome(ending: Ending) -> str:
     """A result's text, or an error's "kind/reason"."""
     return f"{ending.kind}/{ending.reason}" if isinstance(ending, AdapterError) else ending.text
+
+
+ASK: ChatRequest[Any] = ChatRequest("Name a river.")
+
+
+class LoopbackCase(unittest.TestCase):
+    """Servers and adapters made here are closed when the test ends."""
+
+    def serve(self, script: Any, tls: ssl.SSLContext | None = None) -> Loopback:
+        return self.enterContext(Loopback(script, tls=tls))
+
+    def connect(self, format: type[Adapter], url: str | None, **settings: Any) -> Adapter:
+        return self.enterContext(format(url, **{"server": "generic", "timeout": PATIENCE} | settings))
+
+    def agreed(self, adapter: Adapter, ways: Iterable[str] = WAYS, request: ChatRequest[Any] = ASK) -> Any:
+        """How a call ends, which must be the same in each of `ways`."""
+        endings = four_ways(adapter, "scripted", request, ways)
+        first, *others = map(gist, endings.values())
+        self.assertEqual(others, [first] * len(others), endings)
+        return next(iter(endings.values()))
+
+    def ending(
+        self,
+        format: type[Adapter],
+        script: Any,
+        ways: Iterable[str] = WAYS,
+        request: ChatRequest[Any] = ASK,
+        **settings: Any,
+    ) -> Any:
+        return self.agreed(self.connect(format, self.serve(script).url, **settings), ways, request)
+
+    def assert_fails(self, ending: Any, expected: str, saying: str = "") -> None:
+        self.assertIsInstance(ending, AdapterError)
+        self.assertEqual(outcome(ending), expected, ending)
+        self.assertIn(saying, str(ending))
+
+
+def gist(ending: Ending) -> object:
+    """What two endings must share to be the same one."""
+    if isinstance(ending, AdapterError):
+        return ending.kind, ending.reason, ending.status, ending.feature, ending.partial
+    return ending
