@@ -1,0 +1,90 @@
+"""Fuzz the wire layer with atheris, which has to be installed. A finding belongs in tests/.
+
+    python3 -m bench.fuzz http|framing|reply [-max_total_time=120] [other libFuzzer options]
+
+http holds the async reader to http.client, framing holds both stream framings to themselves however the
+bytes are split, and reply lets nothing but a result or an AdapterError out of any format.
+"""
+
+from __future__ import annotations
+
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["adapter_wire", "adapters", "http"]):
+    from adapter_tools.canned import CannedResponse, CannedTransport
+    from adapter_tools.cases import CASES, ask
+    from adapter_tools.wire_file import body_bytes, load
+    from adapter_wire.decoder import FRAMINGS
+    from adapters import ADAPTERS, AdapterError
+    from tests.loopback import gist
+    from tests.test_http_reader import BROKEN, USABLE, WELL_FORMED, check_agreement, split
+
+_CASES = [CASES["complete"], next(case for case in CASES.values() if case.request.tools)]
+
+
+def _cuts(data: bytes) -> range:
+    return range(0, len(data), 1 + len(data) % 23)
+
+
+def fuzz_http(data: bytes) -> None:
+    check_agreement(data, _cuts(data))
+
+
+def fuzz_framing(data: bytes) -> None:
+    for framing in FRAMINGS.values():
+        payloads = []
+        for pieces in ([data], split(data, _cuts(data))):
+            feed = framing().feed
+            payloads.append([payload for piece in (*filter(None, pieces), b"") for payload in feed(piece)])
+        assert payloads[0] == payloads[1] and all(payloads[0])
+
+
+def fuzz_reply(data: bytes) -> None:
+    case = _CASES[len(data) % 2]
+
+    def ending(api: str, status: int, stream: bool, pieces: list[bytes]) -> object:
+        transport = CannedTransport(lambda request: CannedResponse(status, pieces))
+        adapter = ADAPTERS[api]("127.0.0.1:1", server="generic", transport=transport)
+        ended = ask(adapter, "fuzzed", case._replace(stream=stream))
+        (ended.message if isinstance(ended, AdapterError) else ended.text).encode()  # it can be printed
+        return gist(ended)
+
+    for api in ADAPTERS:
+        ending(api, 200, False, [data])
+        assert ending(api, 200, True, [data]) == ending(api, 200, True, split(data, _cuts(data)))
+    ending(api, 400, False, [data])
+
+
+def _recorded_bodies() -> list[bytes]:
+    root = Path(__file__).parent.parent
+    paths = [root / "wire-record.json", *root.glob("evidence/*.recording.json")]
+    bodies = [body_bytes(row) for path in paths for row in load(path).rows]
+    return [part for body in bodies for part in (body[:1500], body[-1500:].partition(b"\n")[2])]
+
+
+TARGETS: dict[str, tuple[Callable[[bytes], None], Callable[[], list[bytes]]]] = {
+    "http": (fuzz_http, lambda: list((WELL_FORMED | USABLE | BROKEN).values())),
+    "framing": (fuzz_framing, _recorded_bodies),
+    "reply": (fuzz_reply, _recorded_bodies),
+}
+
+
+def main() -> None:
+    if len(sys.argv) < 2 or sys.argv[1] not in TARGETS:
+        sys.exit(__doc__)
+    target, seeds = TARGETS[sys.argv[1]]
+    corpus = Path(tempfile.mkdtemp(prefix="adapters-fuzz-"))  # it stays, with any finding in it
+    for number, seed in enumerate(seeds()):
+        (corpus / f"seed-{number}").write_bytes(seed)
+    options = ["-max_total_time=120", "-max_len=1500", f"-artifact_prefix={corpus}/", *sys.argv[2:]]
+    atheris.Setup([sys.argv[0], *options, str(corpus)], target)
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main()
