@@ -1,0 +1,179 @@
+"""Manifests: what was measured for one exact server, format and model, and the check at start-up."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from difflib import get_close_matches
+from typing import Any, Literal, NamedTuple, get_args
+
+from adapter_wire.call import FEATURES
+from adapter_wire.profiles import PLAIN, Profile
+from adapter_wire.text import one_line
+from adapters import Adapter, Provenance
+
+from . import provenance
+from .files import StrPath, check_format_version, read_json, write_json
+from .probes import PROBES, Finding, State, is_good
+
+FORMAT_VERSION = 1
+_TEXT_OR_NULL = (str, type(None))
+_KEYS: dict[str, tuple[type, ...]] = {
+    "api": (str,),
+    "server": (str,),
+    "server_version": _TEXT_OR_NULL,
+    "model": (str,),
+    "digest": _TEXT_OR_NULL,
+    "adapter_version": (str,),
+    "mapping_version": (int,),
+    "observed_at": (str,),
+    "probes": (dict,),
+}
+# Every format has these, so `Adapter.carries` does not list them.
+_ALWAYS_MAPPED = ("max_tokens", "temperature", "stream", "model_name", "context_overflow")
+
+Problem = Literal["unsupported", "unknown", "stale"]
+
+
+class Manifest(NamedTuple):
+    provenance: Provenance
+    observed_at: str
+    probes: Mapping[str, Finding]
+
+
+class CapabilityError(Exception):
+    """The start-up check failed. `names` are the features at fault, or the parts of the tuple."""
+
+    def __init__(self, problem: Problem, message: str, names: Sequence[str] = ()) -> None:
+        super().__init__(problem, message, names)
+        self.problem = problem
+        self.message = one_line(message, 2000)
+        self.names = tuple(names)
+
+    def __str__(self) -> str:
+        return f"{self.problem}: {self.message}"
+
+
+def require(
+    adapter: Adapter, model: str, path: StrPath, *features: str, allow_unidentified: bool = False
+) -> Manifest:
+    """Check that the live server is one that `path` measured, and that it has `features` (probe names).
+
+    It makes look-ups only. `allow_unidentified` accepts a server that gives no version or digest.
+    """
+    manifests = load(path)
+    live = provenance.live(adapter, model)
+    manifest = find(manifests, live)
+    if manifest is None:
+        message = f"{path} has no manifest for {live.model} on {live.api}; run `adapters probe`"
+        raise CapabilityError("unknown", message, features)
+    if (absent := provenance.missing(live)) and not allow_unidentified:
+        message = f"the server gives no {' or '.join(absent)}, so a change to it cannot be seen"
+        raise CapabilityError("unknown", f"{message}; pass allow_unidentified=True to accept that", absent)
+    for name in features:
+        # What the contract has no field for can still be sent through `extra` or `send`.
+        is_field = _feature(name).partition(".")[0] in FEATURES and name in PROBES
+        if is_field and (why := unmapped(type(adapter), adapter._server.profile, name)):
+            raise CapabilityError("unsupported", why, [name])
+    check(manifest, features)
+    return manifest
+
+
+def find(manifests: Iterable[Manifest], wanted: Provenance) -> Manifest | None:
+    """The latest manifest for exactly `wanted`. Raises if its format and model have only others."""
+    alike = [m for m in manifests if (m.provenance.api, m.provenance.model) == (wanted.api, wanted.model)]
+    alike.sort(key=lambda manifest: manifest.observed_at)
+    nearest = min(reversed(alike), key=lambda m: len(provenance.moved(m.provenance, wanted)), default=None)
+    if nearest is not None and (changes := provenance.moved(nearest.provenance, wanted)):
+        message = (
+            f"since the manifest of {nearest.observed_at}: {', '.join(changes)}; run `adapters probe` again"
+        )
+        raise CapabilityError("stale", message, [change.partition(" ")[0] for change in changes])
+    return nearest
+
+
+def check(manifest: Manifest | None, names: Iterable[str]) -> None:
+    """Raise unless each of `names` is in a good state. What is known to be lacking is reported first."""
+    probes = manifest.probes if manifest else {}
+    problems: dict[Problem, dict[str, str]] = {"unsupported": {}, "unknown": {}}
+    for name in names:
+        if (finding := probes.get(name)) is None:
+            meant = [] if name in PROBES else get_close_matches(name, PROBES, 1)
+            problems["unknown"][name] = f"{name} was never probed" + "".join(f" (try {m})" for m in meant)
+        elif not is_good(name, finding.state):
+            problem: Problem = "unknown" if finding.state == "unknown" else "unsupported"
+            problems[problem][name] = f"{name} is {finding.state} ({finding.evidence})"
+    for problem, found in problems.items():
+        if found:
+            raise CapabilityError(problem, "; ".join(found.values()), list(found))
+
+
+def unmapped(format: type[Adapter], profile: Profile, name: str) -> str | None:
+    """Why this format would not carry the capability `name` to this server, or None if it would."""
+    dialect, feature = profile.dialects.get(format.name, PLAIN), _feature(name)
+    field = feature.partition(".")[0] if name in PROBES else feature
+    mapped = {*format.carries, *_ALWAYS_MAPPED, dialect.limit_field}
+    if field not in mapped and not (name == "stream_usage" and dialect.stream_usage):
+        return f"{format.name} does not map {name}"
+    refusal = dialect.refuses.get(feature) or dialect.refuses.get(field)
+    return refusal and f"{format.name} does not map {name} on {profile.name}: {refusal}"
+
+
+def _feature(name: str) -> str:
+    return (PROBES[name].feature if name in PROBES else None) or name
+
+
+def save(path: StrPath, manifests: Iterable[Manifest]) -> None:
+    entries = [
+        manifest.provenance._asdict()
+        | {"observed_at": manifest.observed_at}
+        | {"probes": {name: finding._asdict() for name, finding in manifest.probes.items()}}
+        for manifest in manifests
+    ]
+    write_json(path, {"format_version": FORMAT_VERSION, "manifests": entries})
+
+
+def load(path: StrPath) -> list[Manifest]:
+    return from_document(read_json(path), path)
+
+
+def from_document(document: Any, path: StrPath = "the file") -> list[Manifest]:
+    if isinstance(document, dict):
+        check_format_version(document, FORMAT_VERSION, path)
+    if not isinstance(document, dict) or "manifests" not in document:
+        is_recording = isinstance(document, dict) and "rows" in document
+        raise ValueError(
+            f"{path} is not a manifest: {'it is a recording' if is_recording else 'it has no manifests key'}"
+        )
+    entries = document["manifests"]
+    if not isinstance(entries, list) or not entries:
+        raise ValueError(f"{path} is damaged: manifests must be a list of at least one")
+    for number, entry in enumerate(entries):
+        if problem := _problem_with(entry):
+            raise ValueError(f"{path} is damaged: manifests[{number}] {problem}")
+    return [
+        Manifest(
+            Provenance(*(entry[part] for part in Provenance._fields)),
+            entry["observed_at"],
+            {
+                name: Finding(probe["state"], str(probe["evidence"]))
+                for name, probe in entry["probes"].items()
+            },
+        )
+        for entry in entries
+    ]
+
+
+def _problem_with(entry: Any) -> str | None:
+    if not isinstance(entry, dict):
+        return "is not an object"
+    for key, kinds in _KEYS.items():
+        if key not in entry:
+            return f"has no {key}"
+        if type(entry[key]) not in kinds:
+            return f"has a {key} of the wrong type"
+    for name, probe in entry["probes"].items():
+        if not isinstance(probe, dict) or "evidence" not in probe:
+            return f"has a probe {name!r} without a state and evidence"
+        if probe.get("state") not in get_args(State):
+            return f"gives {name!r} the state {probe.get('state')!r}, not one of {', '.join(get_args(State))}"
+    return None

@@ -1,0 +1,426 @@
+"""The probes. Each decides by a count, a key, a finish reason or a control request, never by wording."""
+
+from __future__ import annotations
+
+import re
+import struct
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, Literal, NamedTuple
+
+from adapter_wire.declared import positive
+from adapter_wire.profiles import ANTHROPIC, NATIVE, OPENAI, PLAIN
+from adapter_wire.text import dig, dump_json, load_json
+from adapters import AdapterError, Message, Tool
+
+from .cases import CASES, WEATHER
+from .trial import Heard, Rejected, Trial, Undecided, control
+
+State = Literal["supported", "ignored", "rejected", "unknown"]
+
+
+class Finding(NamedTuple):
+    state: State
+    evidence: str
+
+
+def _effect(shown: object, evidence: str) -> Finding:
+    return Finding("supported" if shown else "ignored", evidence)
+
+
+# Limits
+
+# Its answer is over the limit, and still ends soon on a server that ignores the limit.
+_SHORT = (("system", "Answer in one short sentence."), ("user", "What does HTTP stand for?"))
+_LIMIT = 3
+_COUNTING_SLACK = 2
+_LONGEST_TOKEN = 20
+
+
+def _limit(trial: Trial, field: str | None = None) -> Finding:
+    body = trial.body(messages=_SHORT, max_tokens=_LIMIT)
+    if field:
+        body[field] = body.pop(trial.dialect.limit_field)
+    heard = trial.send(body)
+    count = heard.output_tokens
+    size = f"{count} tokens" if count else f"{len(heard.output)} characters"
+    if (count or 0) > _LIMIT + _COUNTING_SLACK or len(heard.output) > _LIMIT * _LONGEST_TOKEN:
+        return Finding("ignored", f"a limit of {_LIMIT} gave {size}")
+    if not heard.at_limit:
+        raise Undecided(f"the reply ended after {size}, and not for the limit of {_LIMIT}")
+    return Finding("supported", f"a limit of {_LIMIT} gave {size}, ended by the limit")
+
+
+def _stop(trial: Trial) -> Finding:
+    settings: dict[str, Any] = {"messages": _SHORT, "max_tokens": 16 + trial.room}
+    with control():
+        trial.warm(**settings)
+        whole = trial.ask(**settings)
+    words = re.findall(r"\w+", whole.text)[:-1]
+    stop = next((word for word in words if whole.text.strip().find(word) > 0), None)
+    if stop is None:
+        raise Undecided("the control reply is too short to take a stop string from")
+    heard = trial.ask(stop=(stop,), **settings)
+    if heard.text.partition(stop)[2].strip():
+        return Finding("ignored", "the reply went on past the stop string")
+    if heard.at_limit or not whole.output.startswith(heard.output.rstrip()):
+        raise Undecided("the reply left the control's wording before the stop string")
+    return Finding("supported", "the reply ended where the control has the stop string")
+
+
+_LARGEST_WINDOW = 32768
+
+
+def _context_overflow(trial: Trial) -> Finding:
+    window = trial.window()
+    if window is None:
+        raise Undecided("the server does not say how large the context is")
+    if window > _LARGEST_WINDOW:
+        raise Undecided(
+            f"a context of {window} is too large to overflow cheaply; the most is {_LARGEST_WINDOW}"
+        )
+    # The bulk is in an old turn, so a server that cuts drops it and has nearly nothing to evaluate.
+    words = window + window // 4
+    turns = (("user", "word " * words), ("assistant", "Noted."), ("user", "Say yes."))
+    try:
+        counted = trial.ask(messages=turns, max_tokens=1).input_tokens
+    except Rejected as refusal:
+        return Finding("rejected", str(refusal))
+    if counted is None:
+        raise Undecided("the reply has no input count to show whether the prompt was cut")
+    if counted >= words:
+        raise Undecided(f"the server read {counted} tokens, though it declares a context of {window}")
+    return Finding(
+        "ignored", f"{words} words for a context of {window} got HTTP 200, with {counted} tokens read"
+    )
+
+
+def _model_name(trial: Trial) -> Finding:
+    try:
+        trial.ask({"model": "no-such-model"}, max_tokens=1)
+    except Rejected as refusal:
+        return Finding("supported", f"an unknown name is refused: {refusal}")
+    except AdapterError as error:
+        if error.reason not in ("model_not_found", "wrong_path") and error.status != 403:
+            raise
+        return Finding("supported", f"an unknown name is refused: {Rejected(error)}")
+    return Finding("ignored", "an unknown name was answered")
+
+
+# Sampling
+
+_NOT_REPEATABLE = "replies differ even at temperature 0, so they cannot be compared"
+_NOT_RANDOM = "replies are the same even at temperature 1, so there is no randomness to control"
+
+
+def _sample(trial: Trial, name: str, value: object, temperature: float, **changes: Any) -> str:
+    body = trial.body(temperature=temperature, **changes)
+    (body["options"] if trial.adapter.name == NATIVE else body)[name] = value
+    return trial.send(body).output
+
+
+def _check_comparable(trial: Trial, needs_randomness: bool) -> None:
+    with control():
+        if not trial.is_repeatable:
+            raise Undecided(_NOT_REPEATABLE)
+        if needs_randomness and not trial.is_random:
+            raise Undecided(_NOT_RANDOM)
+        trial.warm()
+
+
+def _temperature(trial: Trial) -> Finding:
+    if not trial.is_repeatable:
+        raise Undecided("replies differ at temperature 0: it is ignored, or the server is not deterministic")
+    if not trial.is_random:
+        raise Undecided("replies are the same at temperature 1: it is ignored, or the seed is fixed")
+    return Finding("supported", "replies repeat at 0 and differ at 1")
+
+
+def _seed(trial: Trial) -> Finding:
+    _sample(trial, "seed", 1, 1.0, max_tokens=1)  # a refusal needs no control
+    _check_comparable(trial, needs_randomness=True)
+    first, second, *again = (_sample(trial, "seed", seed, 1.0) for seed in (1, 2, 1, 2))
+    if again != [first, second]:
+        return Finding("ignored", "the same seed gave different replies")
+    if first == second:
+        raise Undecided("two seeds gave the same reply")
+    return Finding("supported", "each of two seeds repeated its own reply")
+
+
+def _narrowing(name: str, value: float, trial: Trial) -> Finding:
+    """For a value that leaves one token to choose from."""
+    _sample(trial, name, value, 1.0, max_tokens=1)
+    _check_comparable(trial, needs_randomness=True)
+    repeats = len({_sample(trial, name, value, 1.0) for _ in range(3)}) == 1
+    return _effect(repeats, f"at {value}, replies at temperature 1 {'repeat' if repeats else 'still differ'}")
+
+
+def _shifting(name: str, one: object, other: object, trial: Trial) -> Finding:
+    """For two values that pull the likeliest tokens in opposite directions."""
+    _sample(trial, name, one, 0.0, max_tokens=1)
+    _check_comparable(trial, needs_randomness=False)
+    differ = _sample(trial, name, one, 0.0) != _sample(trial, name, other, 0.0)
+    values = f"{dump_json(one)} and {dump_json(other)}"
+    return _effect(differ, f"{values} gave {'different replies' if differ else 'the same reply'}")
+
+
+# The shape of a reply
+
+
+def _two_choices(document: Any) -> Finding:
+    choices = dig(document, "choices")
+    count = len(choices) if type(choices) is list else 0
+    return _effect(count == 2, f"asked for 2 choices and got {count}")
+
+
+def _n(trial: Trial) -> Finding:
+    return _two_choices(trial.ask({"n": 2}, max_tokens=2, temperature=1.0).document)
+
+
+def _has_logprobs(document: Any) -> Finding:
+    found = dig(document, "logprobs") or dig(document, "choices", 0, "logprobs")
+    found = any(found.values()) if type(found) is dict else found
+    return _effect(found, f"the reply has {'' if found else 'no '}logprobs")
+
+
+def _logprobs(trial: Trial) -> Finding:
+    return _has_logprobs(trial.ask({"logprobs": True}, max_tokens=4 + trial.room).document)
+
+
+# The prompt never mentions these, so only the schema can put them in a reply.
+_KEY, _VALUE = "k7", "v3"
+_SCHEMA = {
+    "type": "object",
+    "properties": {_KEY: {"type": "string", "enum": [_VALUE]}},
+    "required": [_KEY],
+    "additionalProperties": False,
+}
+
+
+def _json_schema(trial: Trial) -> Finding:
+    heard = trial.ask(messages=_SHORT, max_tokens=40 + trial.room, schema=_SCHEMA)
+    with suppress(ValueError):
+        if load_json(heard.text) == {_KEY: _VALUE}:
+            return Finding("supported", "the reply is the one value that the schema allows")
+    if heard.at_limit and f'{{"{_KEY}":"{_VALUE}"}}'.startswith("".join(heard.text.split())):
+        raise Undecided("the reply reached its limit before it could fit or break the schema")
+    return Finding("ignored", "the reply does not fit the schema")
+
+
+def _stream(trial: Trial) -> Finding:
+    body = trial.body(stream=True, max_tokens=4)
+    body.pop("stream_options", None)
+    streamed = trial.send(body).events > 1
+    return _effect(streamed, "the reply came as several events" if streamed else "the reply came whole")
+
+
+def _stream_usage(trial: Trial) -> Finding:
+    _build_on(trial, "stream")
+    asked = {"stream_options": {"include_usage": True}} if trial.adapter.name == OPENAI else None
+    heard = trial.ask(asked, stream=True, max_tokens=4)
+    counted = heard.input_tokens and heard.output_tokens
+    return _effect(counted, "the stream has both counts" if counted else "the stream lacks a count")
+
+
+def _build_on(trial: Trial, probe: str) -> None:
+    if (state := trial.states.get(probe)) in ("ignored", "rejected"):
+        raise Undecided(f"it needs {probe}, which is {state}")
+
+
+# What depends on the model
+
+_CLOCK = Tool("get_time", "Get the time in a city.", WEATHER.parameters)
+_WEATHER_QUESTION = "What is the weather in Paris?"
+
+
+def _offer(trial: Trial, question: object, choice: str = "auto") -> Heard:
+    tools = (WEATHER, _CLOCK)  # the same every time, so that the server's prompt cache holds them
+    return trial.ask(messages=question, max_tokens=64 + trial.room, tools=tools, tool_choice=choice)
+
+
+def _tools(trial: Trial) -> Finding:
+    heard = _offer(trial, _WEATHER_QUESTION)
+    if {WEATHER.name, _CLOCK.name} & set(heard.tools_called):
+        return Finding("supported", "the reply has a call to a tool that was offered")
+    with control():
+        without = trial.ask(messages=_WEATHER_QUESTION, max_tokens=1).input_tokens
+    if without is None or heard.input_tokens != without:
+        raise Undecided("the tools may have reached the prompt, but the model called none")
+    return Finding("ignored", f"no call, and {without} input tokens with or without the tools")
+
+
+def _forced_call(heard: Heard, obeyed: bool, evidence: str) -> Finding:
+    if heard.at_limit and not heard.tools_called:
+        raise Undecided("the reply reached its limit before any call")
+    return _effect(obeyed, evidence)
+
+
+def _tool_choice(trial: Trial) -> Finding:
+    _build_on(trial, "tools")
+    heard = _offer(trial, _WEATHER_QUESTION, choice=_CLOCK.name)
+    obeyed = set(heard.tools_called) == {_CLOCK.name}
+    evidence = (
+        f"the named tool, which does not suit the question, was {'' if obeyed else 'not '}the one called"
+    )
+    return _forced_call(heard, obeyed, evidence)
+
+
+def _tool_choice_required(trial: Trial) -> Finding:
+    _build_on(trial, "tools")
+    question = CASES["tool-result"].request.messages  # the tool has answered, so no call is needed
+    heard = _offer(trial, question, choice="required")
+    if not heard.tools_called:
+        return _forced_call(heard, False, "the reply ended with no call")
+    with control():
+        if _offer(trial, question).tools_called:
+            raise Undecided("the model calls the tool even when it need not")
+    return Finding("supported", "the reply has a call, and the control has none")
+
+
+def _think(trial: Trial, think: bool | None, fields: dict[str, Any] | None = None) -> bool:
+    # Anthropic's own rules, which Ollama and llama-server do not have: a limit over the least budget.
+    is_strict = think and trial.adapter.name == ANTHROPIC and not trial.profile.lookups
+    settings = {"max_tokens": 1100, "temperature": None} if is_strict else {"max_tokens": 16}
+    return trial.ask(fields, messages="What is the capital of France?", think=think, **settings).thought
+
+
+def _thinking(trial: Trial) -> Finding:
+    thought = _think(trial, True)
+    if not thought and trial.adapter.name == OPENAI and trial.dialect.effort_on is None:
+        thought = _think(trial, True, {"reasoning_effort": PLAIN.effort_on})  # no switch was sent yet
+    return _effect(thought, f"switched on, the reply has {'' if thought else 'no '}thinking")
+
+
+def _thinking_off(trial: Trial) -> Finding:
+    if _think(trial, False):
+        return Finding("ignored", "switched off, the reply still has thinking")
+    with control():
+        if trial.states.get("thinking") != "supported" and not _think(trial, None):
+            raise Undecided("the switch is accepted, but this model shows no thinking to switch off")
+    return Finding("supported", "switched off, the reply has no thinking, and the control has some")
+
+
+_IMAGE_SIDE = 448
+# More than a text placeholder such as [img-0] adds, and less than vision models make of that size.
+_IMAGE_TOKENS = 32
+
+
+def _square(colour: bytes) -> bytes:
+    """A PNG of one colour. Some vision models fail on a tiny one."""
+    header = struct.pack(">IIBBBBB", _IMAGE_SIDE, _IMAGE_SIDE, 8, 2, 0, 0, 0)
+    pixels = zlib.compress((b"\0" + colour * _IMAGE_SIDE) * _IMAGE_SIDE)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+        for chunk in (b"IHDR" + header, b"IDAT" + pixels, b"IEND")
+    )
+
+
+def _images(trial: Trial) -> Finding:
+    def show(*images: bytes) -> Heard:
+        return trial.ask(messages=[Message("user", "Name this colour.", images=images)], max_tokens=16)
+
+    red, blue = _square(b"\xff\0\0"), _square(b"\0\0\xff")
+    with control():
+        without = show().input_tokens
+    counted = show(red).input_tokens
+    added = None if counted is None or without is None else counted - without
+    if added is not None and added >= _IMAGE_TOKENS:
+        return Finding("supported", f"the image added {added} input tokens")
+    # Some servers count a whole image as one token, or not at all.
+    first, second = show(red), show(blue)
+    if first.output != second.output:
+        _check_comparable(trial, needs_randomness=False)
+        return Finding("supported", "two images gave different replies")
+    if added is None:
+        raise Undecided("two images gave the same reply, and there is no input count")
+    return Finding("ignored", f"the image added {added} input tokens, and another gave the same reply")
+
+
+# Other endpoints
+
+_PROMPT = "One, two, three,"
+
+
+def _complete(trial: Trial, **fields: Any) -> Any:
+    _build_on(trial, "completions")
+    return trial.post("/v1/completions", prompt=_PROMPT, max_tokens=_LIMIT, **fields)
+
+
+def _completions(trial: Trial) -> Finding:
+    found = type(dig(_complete(trial), "choices", 0, "text")) is str
+    return _effect(found, f"the reply has {'a' if found else 'no'} choice with text")
+
+
+def _echo(trial: Trial) -> Finding:
+    echoed = _PROMPT in str(dig(_complete(trial, echo=True), "choices", 0, "text"))
+    return _effect(echoed, f"the text {'has' if echoed else 'lacks'} the prompt")
+
+
+def _best_of(trial: Trial) -> Finding:
+    count = positive(dig(_complete(trial, best_of=3), "usage", "completion_tokens")) or 0
+    if count > _LIMIT + _COUNTING_SLACK:
+        return Finding("supported", f"3 candidates of {_LIMIT} tokens were counted as {count}")
+    try:
+        _complete(trial, best_of="many")
+    except Rejected:
+        raise Undecided("the server reads the field, but its counts show no other candidate") from None
+    return Finding("ignored", "no other candidate is counted, and a value that is no number is accepted")
+
+
+def _embeddings(given: object, trial: Trial) -> Finding:
+    vectors = dig(trial.post("/v1/embeddings", input=given), "data")
+    count = sum(bool(dig(each, "embedding")) for each in vectors) if type(vectors) is list else 0
+    return _effect(count == 2, f"2 inputs gave {count} vectors")
+
+
+class Probe(NamedTuple):
+    decide: Callable[[Trial], Finding]
+    #: The formats that it is sent on. None is any format.
+    apis: tuple[str, ...] | None = None
+    #: What an adapter must carry for an application to use it, where that is not the probe's name.
+    feature: str | None = None
+    good: tuple[State, ...] = ("supported",)
+
+
+# Servers often take a sampler's options on a format that does not define them, so all three are asked.
+_BUILT_IN = (NATIVE, OPENAI, ANTHROPIC)
+PROBES = {
+    "max_tokens": Probe(_limit),
+    "max_completion_tokens": Probe(partial(_limit, field="max_completion_tokens"), (OPENAI,)),
+    "stop": Probe(_stop),
+    "temperature": Probe(_temperature),
+    "seed": Probe(_seed, _BUILT_IN),
+    "top_p": Probe(partial(_narrowing, "top_p", 0.0001), _BUILT_IN),
+    "top_k": Probe(partial(_narrowing, "top_k", 1), _BUILT_IN),
+    "frequency_penalty": Probe(partial(_shifting, "frequency_penalty", -2, 2), _BUILT_IN),
+    "presence_penalty": Probe(partial(_shifting, "presence_penalty", -2, 2), _BUILT_IN),
+    "repeat_penalty": Probe(partial(_shifting, "repeat_penalty", 0.5, 2), _BUILT_IN),
+    "logit_bias": Probe(partial(_shifting, "logit_bias", {"2000": -100}, {"2000": 100}), (OPENAI,)),
+    "n": Probe(_n, (OPENAI,)),
+    "logprobs": Probe(_logprobs, _BUILT_IN),
+    "json_schema": Probe(_json_schema, feature="schema"),
+    "stream": Probe(_stream),
+    "stream_usage": Probe(_stream_usage),
+    "tools": Probe(_tools),
+    "tool_choice": Probe(_tool_choice, (OPENAI, ANTHROPIC), "tool_choice.name"),
+    "tool_choice_required": Probe(_tool_choice_required, (OPENAI, ANTHROPIC), "tool_choice"),
+    "thinking": Probe(_thinking, feature="think"),
+    "thinking_off": Probe(_thinking_off, feature="think.off"),
+    "images": Probe(_images),
+    "model_name": Probe(_model_name),
+    "context_overflow": Probe(_context_overflow, good=("rejected",)),
+    "completions": Probe(_completions, (OPENAI,)),
+    "completions_echo": Probe(_echo, (OPENAI,)),
+    "completions_best_of": Probe(_best_of, (OPENAI,)),
+    "completions_n": Probe(lambda trial: _two_choices(_complete(trial, n=2)), (OPENAI,)),
+    "completions_logprobs": Probe(lambda trial: _has_logprobs(_complete(trial, logprobs=1)), (OPENAI,)),
+    "embeddings": Probe(partial(_embeddings, ["one", "two"]), (OPENAI,)),
+    "embeddings_tokens": Probe(partial(_embeddings, [[100, 200, 300], [400, 500]]), (OPENAI,)),
+}
+
+
+def is_good(name: str, state: str) -> bool:
+    """Whether an application can rely on a probe's field. A probe from a later release has the default."""
+    return state in (PROBES[name].good if name in PROBES else ("supported",))

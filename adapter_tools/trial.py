@@ -1,0 +1,190 @@
+"""The probes' raw requests: written by the format, refused by nobody, and read with no contract applied."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from adapter_wire.call import Reading
+from adapter_wire.declared import loaded_windows, positive, set_window
+from adapter_wire.decoder import FRAMINGS
+from adapter_wire.faults import Fault, error_in, read_error
+from adapter_wire.profiles import PLAIN
+from adapter_wire.server import document_of
+from adapter_wire.text import dig, load_json
+from adapters import Adapter, AdapterError, ChatRequest, result, validate
+
+# Many continuations are about as likely as each other, so any change to the sampler shows in a few tokens.
+_OPEN_ENDED = ChatRequest("Invent a strange sentence out of thirty random, unrelated words.", 20)
+# What a plain request may have to do without, on a server that rejects these fields.
+_CONCESSIONS: tuple[dict[str, Any], ...] = ({}, {"think": None}, {"think": None, "temperature": None})
+_REFUSALS = ("invalid_request", "unsupported", "context_overflow")
+_THINKING_ROOM = 1024
+_REPEATS = 3
+
+
+class Rejected(Exception):
+    """The server refused the field. The message is the evidence."""
+
+    def __init__(self, error: AdapterError) -> None:
+        # The error's own message has the server's address, and advice that is not about a probe.
+        super().__init__(str(read_error(error.status or 200, (error.raw or "").encode())))
+        self.error = error
+
+
+class Undecided(Exception):
+    """No request can show the field's effect here. The message says why."""
+
+
+class Heard(NamedTuple):
+    text: str
+    thinking: str
+    tools_called: tuple[str, ...]
+    at_limit: bool
+    input_tokens: int | None
+    output_tokens: int | None
+    #: The parsed body of a whole reply, and the number of events in a stream.
+    document: Any
+    events: int
+
+    @property
+    def output(self) -> str:
+        return self.thinking + self.text
+
+    @property
+    def thought(self) -> bool:
+        hidden = dig(self.document, "usage", "completion_tokens_details", "reasoning_tokens")
+        return bool(self.thinking.strip() or positive(hidden))
+
+
+@contextmanager
+def control() -> Iterator[None]:
+    """Around requests that lack the field being probed, whose refusal says nothing about it."""
+    try:
+        yield
+    except Rejected as refusal:
+        raise Undecided(f"the control request was refused: {refusal}") from None
+
+
+class Trial:
+    """One model through one format. Making one sends a plain request, and raises if that fails."""
+
+    def __init__(self, adapter: Adapter, model: str) -> None:
+        self.adapter = adapter
+        self.model = model
+        known = adapter._ask(adapter._server.describe(model))
+        self.profile, self._facts = known.profile, known.facts
+        self.dialect = known.profile.dialects.get(adapter.name, PLAIN)
+        #: The states found so far, for probes that build on another.
+        self.states: dict[str, str] = {}
+        #: Tokens to add to a limit when the probe needs an answer, and thinking would come first.
+        self.room = _THINKING_ROOM if self._settle().thought else 0
+
+    def _settle(self) -> Heard:
+        for concession in _CONCESSIONS:
+            self._plain = replace(_OPEN_ENDED, top_p=self.profile.default_top_p, **concession)
+            try:
+                return self.ask()
+            except Rejected as refusal:
+                error = refusal.error
+        raise error
+
+    def body(self, *, stream: bool = False, **changes: Any) -> dict[str, Any]:
+        """The plain request with these ChatRequest fields changed."""
+        return self.adapter.write(self.model, validate(replace(self._plain, **changes)), self.dialect, stream)
+
+    def ask(self, fields: Mapping[str, Any] | None = None, **changes: Any) -> Heard:
+        """Send `body(**changes)` with raw `fields` added."""
+        return self.send(self.body(**changes) | dict(fields or {}))
+
+    def send(self, body: Mapping[str, Any]) -> Heard:
+        adapter = self.adapter
+        answer = adapter.send(adapter.path, body)
+        document, events = None, 0
+        with _refusals(body), Reading(adapter, None, adapter.path, self.model) as reading:
+            if answer.status == 200 and body.get("stream"):
+                frames = FRAMINGS[adapter.framing]()
+                events = len(frames.feed(answer.body) + frames.feed(b""))
+                reading.take_stream(answer.body)
+            else:
+                reading.take(answer)
+                document = load_json(answer.body.decode("utf-8-sig"))
+            reply = reading.reply
+            if not (reply.finish or reply.ended or dig(document, "usage", "completion_tokens")):
+                raise Fault("incomplete", "the reply stopped before the server marked its end")
+        text, thinking, called = "".join(reply.text), "".join(reply.thinking), (c.name for c in reply.calls)
+        at_limit = _is_limit(reply.finish)
+        return Heard(text, thinking, tuple(called), at_limit, *reply.token_counts(), document, events)
+
+    def post(self, path: str, **fields: Any) -> Any:
+        """The JSON from an endpoint other than chat, which a server may well lack."""
+        answer = self.adapter.send(path, {"model": self.model, **fields})
+        with _refusals(fields, path), Reading(self.adapter, None, path, self.model):
+            document = document_of(answer)
+            if answer.status != 200 or error_in(document):
+                raise read_error(answer.status, answer.body, answer.headers)
+        return document
+
+    def warm(self, **changes: Any) -> None:
+        """Come before replies that are compared: a cold prompt cache alone can change the text."""
+        changes["max_tokens"] = 1
+        self.ask(**changes)
+
+    def _repeats(self, temperature: float) -> bool:
+        return len({self.ask(temperature=temperature).output for _ in range(_REPEATS)}) == 1
+
+    @cached_property
+    def is_repeatable(self) -> bool:
+        self.warm()
+        return self._repeats(0.0)
+
+    @cached_property
+    def is_random(self) -> bool:
+        return not self._repeats(1.0)
+
+    def window(self) -> int | None:
+        """The context that the server says the model runs with."""
+        if declared := set_window(self._facts, None):
+            return declared
+        if self.profile.lookups == "ollama":
+            loaded = loaded_windows(self._look_up("/api/ps"), self.model, self._facts)
+            return max(filter(None, loaded or ()), default=None)
+        listed = dig(self._look_up("/v1/models"), "data")
+        entries = (e for e in (listed if type(listed) is list else ()) if dig(e, "id") == self.model)
+        return positive(dig(next(entries, None), "max_model_len"))  # vLLM's word for it
+
+    def _look_up(self, path: str) -> Any:
+        with suppress(Fault):  # a server may fail on a path that it lacks
+            return document_of(self.adapter.send(path))
+        return None
+
+
+def _is_limit(finish: str | None) -> bool:
+    try:
+        return result("any", finish, None, None).finish == "length"
+    except AdapterError:
+        return False
+
+
+@contextmanager
+def _refusals(body: Mapping[str, Any], optional_path: str = "") -> Iterator[None]:
+    """Turn an error about the request into Rejected. Any other says nothing, and fails the run."""
+    try:
+        yield
+    except AdapterError as error:
+        words = (error.raw or "").lower()
+        names = {*body, *body.get("options", ()), optional_path.rpartition("/")[2]} - {"", "model"}
+        is_about_request = re.search("not support|unsupported|invalid", words) and any(
+            re.search(rf"(?<![\w\\]){re.escape(name)}\b", words) for name in names
+        )
+        if (
+            error.reason in _REFUSALS
+            or (error.reason == "server_error" and (error.status == 501 or is_about_request))
+            or (error.reason == "wrong_path" and optional_path)
+        ):
+            raise Rejected(error) from None
+        raise
