@@ -8,7 +8,7 @@ from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Sequence
 from pathlib import Path
 
-from adapter_tools import report, wire_file
+from adapter_tools import diff, report, wire_file
 from adapter_tools.cases import CASES, INTERRUPTED
 from adapter_tools.files import write_json
 from adapter_tools.options import add_server_options, choose_model, settings_of
@@ -50,6 +50,12 @@ def _record(arguments: Namespace) -> int:
     return 0
 
 
+def _diff(arguments: Namespace) -> int:
+    found = diff.of_files(arguments.old, arguments.new)
+    print(diff.render(found))
+    return 1 if found.regressions else 0
+
+
 def _parser() -> ArgumentParser:
     parser = ArgumentParser(
         description=__doc__, epilog=_EXAMPLES, formatter_class=RawDescriptionHelpFormatter
@@ -70,6 +76,11 @@ def _parser() -> ArgumentParser:
     add("--out", default=RECORDING, metavar="FILE", help="default: %(default)s")
     add_server_options(recording, several_apis=True)
     recording.set_defaults(run=_record)
+
+    comparing = commands.add_parser("diff", help="two recordings or two manifests; exit 1 on a regression")
+    comparing.add_argument("old", metavar="OLD")
+    comparing.add_argument("new", metavar="NEW")
+    comparing.set_defaults(run=_diff)
     return parser
 
 

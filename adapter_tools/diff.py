@@ -1,0 +1,187 @@
+"""`record_wire.py diff`: what moved between two recordings or two manifests."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple, TypeVar
+
+from adapter_wire.text import dig, one_line
+from adapters import Adapter, AdapterError, ChatResult, Provenance
+
+from . import manifest, wire_file
+from .cases import Ending
+from .files import StrPath, read_json
+from .manifest import Manifest
+from .probes import Finding, is_good
+from .provenance import Recorded, moved
+from .report import Player, named_entries
+from .terminal import table
+from .verdict import is_expected
+from .wire_file import Entry, Recording
+
+Kind = Literal["REGRESSION", "improved", "changed", "added"]
+Move = tuple[Kind, str, str]
+Item = TypeVar("Item")
+#: By model and format: what was measured, and each probe or case.
+Side = dict[tuple[str, str], tuple[Provenance, Mapping[str, Item]]]
+
+
+class Change(NamedTuple):
+    kind: Kind
+    model: str
+    api: str
+    #: A probe or a case.
+    name: str
+    old: str
+    new: str
+
+
+class Diff(NamedTuple):
+    #: The parts of the tuple that differ, which are no regression by themselves.
+    moved: list[str]
+    changes: list[Change]
+
+    @property
+    def regressions(self) -> list[Change]:
+        return [change for change in self.changes if change.kind == "REGRESSION"]
+
+
+def of_files(old: StrPath, new: StrPath) -> Diff:
+    """The first file says which kind both must be."""
+    before, after = read_json(old), read_json(new)
+    if dig(before, "manifests") is not None:
+        return of_manifests(manifest.from_document(before, old), manifest.from_document(after, new))
+    recordings = wire_file.from_document(before, old), wire_file.from_document(after, new)
+    for path, recording in zip((old, new), recordings, strict=True):
+        if not recording.rows:
+            raise ValueError(f"{path} has no exchanges to compare")
+    return of_recordings(*recordings)
+
+
+def of_manifests(old: Sequence[Manifest], new: Sequence[Manifest]) -> Diff:
+    return _compare(_probes(old), _probes(new), _probe_moves, lambda name, found: is_good(name, found.state))
+
+
+def of_recordings(old: Recording, new: Recording, formats: Sequence[type[Adapter]] = ()) -> Diff:
+    sides = _cases(Player(old, formats)), _cases(Player(new, formats))
+    return _compare(*sides, _case_moves, lambda _, played: is_expected(*played))
+
+
+def _compare(
+    old: Side[Item],
+    new: Side[Item],
+    moves: Callable[[str, Item, Item], Iterable[Move]],
+    was_good: Callable[[str, Item], bool],
+) -> Diff:
+    old_models, new_models = ({model for model, _ in side} for side in (old, new))
+    if len(old_models) == len(new_models) == 1:  # one model against another
+        old = {(min(new_models), api): measured for (_, api), measured in old.items()}
+    if not old.keys() & new.keys():
+        raise ValueError(
+            "the files have no model and format in common; to compare two models, give one in each"
+        )
+    parts: dict[str, None] = {}
+    changes = []
+    for key in old | new:
+        if key not in new or key not in old:
+            whole: Move = (
+                ("REGRESSION", "present", "absent") if key in old else ("added", "absent", "present")
+            )
+            changes.append(Change(whole[0], *key, "(all)", *whole[1:]))
+            continue
+        (was, before), (now, after) = old[key], new[key]
+        parts |= {(f"{key[0]}: " if p.startswith("digest") else "") + p: None for p in moved(was, now)}
+        for name in {**before, **after}:
+            found: Iterable[Move]
+            if name not in before:
+                found = [("added", "absent", "present")]
+            elif name not in after:
+                found = [("REGRESSION" if was_good(name, before[name]) else "changed", "present", "absent")]
+            else:
+                found = moves(name, before[name], after[name])
+            changes += [Change(kind, *key, name, first, second) for kind, first, second in found]
+    return Diff(list(parts), changes)
+
+
+def _kind(was_good: bool, is_now_good: bool) -> Kind:
+    return "changed" if was_good == is_now_good else "REGRESSION" if was_good else "improved"
+
+
+def _probes(manifests: Sequence[Manifest]) -> Side[Finding]:
+    side: Side[Finding] = {}
+    for provenance, _, probes in manifests:
+        if (key := (provenance.model, provenance.api)) in side:
+            raise ValueError(f"one file has two manifests for {' on '.join(key)}; keep one to compare")
+        side[key] = provenance, probes
+    return side
+
+
+def _probe_moves(name: str, old: Finding, new: Finding) -> Iterator[Move]:
+    if old.state != new.state:
+        yield _kind(is_good(name, old.state), is_good(name, new.state)), old.state, new.state
+
+
+def _cases(player: Player) -> Side[tuple[Entry, Ending]]:
+    recorded = Recorded(player)
+    found: dict[tuple[str, str], tuple[Provenance, dict[str, tuple[Entry, Ending]]]] = {}
+    for entry, name in named_entries(player.entries()):
+        _, cases = found.setdefault((entry["model"], entry["adapter"]), (recorded.of(entry), {}))
+        cases[name] = entry, player.ending(entry)
+    return dict(found)
+
+
+def _case_moves(name: str, old: tuple[Entry, Ending], new: tuple[Entry, Ending]) -> Iterator[Move]:
+    (_, before), (entry, after) = old, new
+    if isinstance(before, ChatResult) and isinstance(after, ChatResult):
+        yield from _result_moves(before, after, _is_sampled(entry))
+    elif (was := _summary(before)) != (now := _summary(after)):
+        kind = _kind(is_expected(*old), is_expected(*new))
+        if kind == "changed" and {was, now} == {"result", "unsupported"}:  # a case may allow either
+            kind = _kind(was == "result", now == "result")
+        yield kind, was, now
+
+
+def _summary(ending: Ending) -> str:
+    return ending.reason if isinstance(ending, AdapterError) else "result"
+
+
+def _is_sampled(entry: Entry) -> bool:
+    request = entry.get("request")
+    return 0 not in (dig(request, "temperature"), dig(request, "options", "temperature"))
+
+
+def _result_moves(old: ChatResult[object], new: ChatResult[object], is_sampled: bool) -> Iterator[Move]:
+    """Wording is not compared, and nor is its length, unless that shows a limit no longer holding."""
+    limit = old.output_tokens if old.finish == "length" else None
+    if limit and (new.output_tokens or 0) > limit + limit // 10 + 2:
+        yield "REGRESSION", f"ended by the limit at {limit} tokens", f"{new.output_tokens} tokens"
+    elif old.finish != new.finish and "tool" not in (old.finish, new.finish):
+        is_chance = is_sampled and "unknown" not in (old.finish, new.finish)
+        order = ("unknown", "length", "stop").index
+        is_worse = order(new.finish) < order(old.finish)
+        kind: Kind = "changed" if is_chance else _kind(is_worse, not is_worse)
+        yield kind, f"finish {old.finish}", f"finish {new.finish}"
+    if (was := _calls(old)) != (now := _calls(new)):
+        yield "REGRESSION" if old.tool_calls else "changed", was, now
+    if bool(old.thinking) != bool(new.thinking):
+        yield "REGRESSION", *(("thinking", "no thinking") if old.thinking else ("no thinking", "thinking"))
+    for what, first, second in (
+        ("input", old.input_tokens, new.input_tokens),
+        ("output", old.output_tokens, new.output_tokens),
+    ):
+        if (first is None) != (second is None) or (what == "input" and first != second):
+            was, now = (f"{'unknown' if count is None else count} {what} tokens" for count in (first, second))
+            yield _kind(first is not None, second is not None), was, now
+
+
+def _calls(result: ChatResult[object]) -> str:
+    calls = sorted(f"{call.name}({', '.join(sorted(call.arguments))})" for call in result.tool_calls)
+    return " ".join(calls) or "no tool call"
+
+
+def render(diff: Diff) -> str:
+    lines = [one_line(part) for part in diff.moved]
+    if diff.changes:
+        colours = {"REGRESSION": "red", "improved": "green", "changed": "yellow"}
+        lines.append(table([["", "model", "api", "what", "old", "new"], *diff.changes], colours))
+    return "\n".join([*lines, f"changes: {len(diff.changes)}, regressions: {len(diff.regressions)}"])

@@ -1,0 +1,164 @@
+"""`adapters verdict`: decide each recorded exchange by five gates. The first that fails decides."""
+
+from __future__ import annotations
+
+import re
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, NamedTuple
+
+from adapter_wire.profiles import GENERIC, PROFILES, Profile, ollama_profile
+from adapter_wire.text import dump_json, one_line
+from adapters import Adapter, AdapterError, Provenance
+
+from . import manifest, wire_file
+from .cases import CASES, Ending
+from .manifest import CapabilityError, Manifest
+from .provenance import Recorded, missing
+from .report import Player, named_entries, outcome_of
+from .terminal import table
+from .wire_file import Entry, Recording
+
+Gate = Literal["provenance", "mapping", "capability", "terminal", "usage"]
+
+
+class Verdict(NamedTuple):
+    case: str
+    state: str
+    #: The gate that decided. A pass has been through all five, so it is the last.
+    gate: Gate
+    why: str
+    #: Whether this is what the case should give: a pass, or a negative case's own failure.
+    expected: bool
+    #: What a pass holds for, and nothing else.
+    provenance: Provenance
+    required: tuple[str, ...]
+    #: The exchange as the adapter reads it, whichever gate decided. None if the format is not known.
+    ending: Ending | None
+    #: The recording's own entry, with the request, status, body and chunk sizes.
+    raw: Entry
+
+    @property
+    def error(self) -> AdapterError | None:
+        return self.ending if isinstance(self.ending, AdapterError) else None
+
+
+def judge(
+    recording: Recording,
+    manifests: Sequence[Manifest],
+    required: Iterable[str] = (),
+    formats: Iterable[type[Adapter]] = (),
+) -> list[Verdict]:
+    """A verdict for each entry. No I/O. `formats` are the adapter classes beyond the built-in ones."""
+    player, names = Player(recording, formats), tuple(dict.fromkeys(required))
+    recorded, verdicts = Recorded(player), []
+    for entry, case in named_entries(player.entries()):
+        provenance, format = recorded.of(entry), player.formats.get(entry["adapter"])
+        ending = player.ending(entry) if format else None
+        decided, expected = _first_gates(provenance, format, manifests, names), False
+        if decided is None:
+            assert ending is not None  # the mapping gate stops a format that is not known
+            decided, expected = (
+                _last_gates(entry, ending),
+                is_expected(entry, ending) or _refused(entry, ending),
+            )
+        verdicts.append(Verdict(case, *decided, expected, provenance, names, ending, entry))
+    return verdicts
+
+
+def _first_gates(
+    provenance: Provenance, format: type[Adapter] | None, manifests: Sequence[Manifest], names: Sequence[str]
+) -> tuple[str, Gate, str] | None:
+    if absent := missing(provenance):
+        return "INCOMPLETE_PROVENANCE", "provenance", f"the recording gives no {', '.join(absent)}"
+    try:
+        measured = manifest.find(manifests, provenance)
+    except CapabilityError as error:
+        return "STALE", "provenance", error.message
+    if format is None:
+        return "UNSUPPORTED", "mapping", f"there is no adapter named {provenance.api}"
+    if provenance.mapping_version != format.mapping_version:
+        versions = f"{provenance.mapping_version}, and this release has {format.mapping_version}"
+        return "STALE", "mapping", f"it was recorded with mapping {versions}; record again"
+    for name in names:
+        if why := manifest.unmapped(format, _profile_of(provenance), name):
+            return "UNSUPPORTED", "mapping", why
+    try:
+        manifest.check(measured, names)
+    except CapabilityError as error:
+        return error.problem.upper(), "capability", error.message
+    return None
+
+
+def _last_gates(entry: Entry, ending: Ending) -> tuple[str, Gate, str]:
+    if not isinstance(ending, AdapterError):
+        if ending.input_tokens is None or ending.output_tokens is None:
+            return "PASS_USAGE_UNKNOWN", "usage", "the server did not give both token counts"
+        return "PASS", "usage", ""
+    if ending.partial and entry.get("status") == 200 and wire_file.is_stream(entry):
+        state = "STREAM_FAILED_AFTER_PARTIAL"
+    else:
+        state = ending.kind.upper() if ending.kind in ("model_not_found", "unsupported") else "FAILED"
+    return state, "terminal", f"{ending.kind}/{ending.reason}: {ending.message}"
+
+
+def is_expected(entry: Entry, ending: Ending) -> bool:
+    """Whether a sound server ends this entry's case so. A user's own case expects a result."""
+    expects = CASES[entry["case"]].expects if entry["case"] in CASES else ("result",)
+    return (ending.reason if isinstance(ending, AdapterError) else "result") in expects
+
+
+def _refused(entry: Entry, ending: Ending) -> bool:
+    """The adapter declined to send it, so it is no exchange. Requiring the feature makes that a failure."""
+    return "status" not in entry and isinstance(ending, AdapterError) and ending.kind == "unsupported"
+
+
+def _profile_of(provenance: Provenance) -> Profile:
+    if provenance.server != "ollama":
+        return PROFILES.get(provenance.server, GENERIC)
+    return ollama_profile(tuple(map(int, re.findall("[0-9]{1,9}", provenance.server_version or "")[:3])))
+
+
+def to_json(verdict: Verdict) -> dict[str, Any]:
+    outcome = verdict.ending and outcome_of(verdict.ending)
+    if outcome and (error := verdict.error):
+        outcome |= {"status": error.status, "partial_text": error.partial and error.partial.text}
+    fields = {name: value for name, value in verdict._asdict().items() if name != "ending"}
+    return fields | {"provenance": verdict.provenance._asdict(), "outcome": outcome}
+
+
+def render(verdicts: Sequence[Verdict]) -> str:
+    rows = [["", "model", "api", "case", "state", "gate"]]
+    # A reason that many exchanges share is given once, below the table.
+    reasons: dict[str, int] = {}
+    for each in verdicts:
+        labels = [each.provenance.model, each.provenance.api, each.case]
+        note = "" if each.expected else f" [{reasons.setdefault(each.why, len(reasons) + 1)}]"
+        rows.append(["ok" if each.expected else "FAIL", *labels, each.state, each.gate + note])
+    lines = [table(rows, {"ok": "green", "FAIL": "red"})]
+    lines += [one_line(f"[{number}] {why or 'this case should fail'}") for why, number in reasons.items()]
+    return "\n".join([*lines, f"{sum(each.expected for each in verdicts)} of {len(verdicts)} as expected"])
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("recording", metavar="RECORDING", help="written by `record-wire record` or a Recorder")
+    add("--manifest", action="append", required=True, metavar="FILE", help="may be repeated")
+    add("--require", action="extend", nargs="+", default=[], metavar="NAME", help="names of probes")
+    add("--model", action="append", help="only this model's exchanges; may be repeated")
+    add("--api", action="append", help="only this format's; may be repeated")
+    add("--json", action="store_true", help="one line for each verdict, with the error and the raw exchange")
+
+
+def run(arguments: Namespace) -> int:
+    recording = wire_file.load(arguments.recording)
+    manifests = [each for path in arguments.manifest for each in manifest.load(path)]
+    verdicts = judge(recording, manifests, arguments.require)
+    for key, chosen in (("model", arguments.model), ("adapter", arguments.api)):
+        if absent := set(chosen or ()) - {each.raw[key] for each in verdicts}:
+            raise ValueError(f"{arguments.recording} has no exchanges for {', '.join(sorted(absent))}")
+        verdicts = [each for each in verdicts if not chosen or each.raw[key] in chosen]
+    if not any("status" in each.raw for each in verdicts):
+        raise ValueError(f"{arguments.recording} has no exchanges to judge")
+    print("\n".join(dump_json(to_json(each)) for each in verdicts) if arguments.json else render(verdicts))
+    return 0 if all(each.expected for each in verdicts) else 1
