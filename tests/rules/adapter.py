@@ -8,7 +8,9 @@ from typing import get_args
 from unittest import mock
 
 import adapters
+from adapter_tools.canned import CannedResponse
 from adapter_tools.ways import WAYS, run
+from adapter_wire.faults import Fault
 from adapters import ADAPTERS, Adapter, ChatRequest, Provenance, from_env, settings_from_env
 
 from .support import (
@@ -266,6 +268,12 @@ class AdapterRules(Rules):
                 ("GET", "/v4/Health?a=1", b"", OPENAI.name, False),
             ],
         )
+
+    def test_a_failed_send_names_its_address(self):
+        lost = CannedResponse(200, [], failure=Fault("cut", "scripted fault"))
+        adapter = offline(NATIVE, transport=ScriptedServer({"/health": lost}))
+        error = self.assert_fails("connection/cut", adapter.send, "/health")
+        self.assert_says(error, "http://127.0.0.1:1/health")
 
     def test_send_takes_only_a_path(self):
         for path in ("", "health", "/two words", "/two\r\nlines", "/é"):

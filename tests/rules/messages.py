@@ -13,6 +13,7 @@ STATE = {"some-format": {"signature": "opaque"}}
 class MessageRules(Rules):
     def test_a_call_is_answered_by_a_tools_turn(self):
         self.assertEqual(PARIS.reply("17"), Message("tool", "17", tool_call_id="a", error=False))
+        self.assertIs(Message("user", "Hi").error, False)
         self.assertEqual(PARIS.reply("No", error=True), Message("tool", "No", tool_call_id="a", error=True))
 
     def test_a_reply_and_a_partial_one_become_the_assistants_turn(self):

@@ -248,7 +248,7 @@ class ResultRules(Rules):
             "prompt_tokens": 300,
             "context_tokens": 256,
         }
-        error = AdapterError("http", "Why", **details)
+        error = AdapterError(kind="http", message="Why", **details)  # by keyword, as a call makes it
         for copy in (error, pickle.loads(pickle.dumps(error))):
             self.assertEqual({name: getattr(copy, name) for name in details}, details)
             self.assertEqual(
