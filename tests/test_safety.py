@@ -45,7 +45,7 @@ from .loopback import (
     scripted_events,
 )
 
-KEY = "sk-made/Up+4417=key"
+KEY = "sk-made/Up+quince=key"
 REMOTE = "models.example"
 
 
@@ -331,7 +331,7 @@ class WhatIsShown(SealedCase):
                 if error.partial is None:  # the model's own output is never rewritten
                     shown.append(pickle.dumps(error))
                 with self.subTest(name, way=way):
-                    self.assertNotRegex(str(shown), "4417|sk-made")
+                    self.assertNotRegex(str(shown), "quince|sk-made")
 
     def test_an_error_survives_pickling_whole(self):
         script = [CHUNKED, chunk(scripted_events(OpenAI.path, "Ta")[0]), CLOSE]
