@@ -11,6 +11,7 @@ from __future__ import annotations
 import sys
 import tempfile
 from collections.abc import Callable
+from itertools import product
 from pathlib import Path
 
 import atheris
@@ -18,17 +19,19 @@ import atheris
 with atheris.instrument_imports(include=["adapter_wire", "adapters", "http"]):
     from adapter_tools.canned import CannedResponse, CannedTransport
     from adapter_tools.cases import CASES, ask
-    from adapter_tools.wire_file import body_bytes, load
+    from adapter_tools.wire_file import body_bytes, is_stream, load
     from adapter_wire.decoder import FRAMINGS
     from adapters import ADAPTERS, AdapterError
     from tests.loopback import gist
     from tests.test_http_reader import BROKEN, USABLE, WELL_FORMED, check_agreement, split
 
 _CASES = [CASES["complete"], next(case for case in CASES.values() if case.request.tools)]
+#: The reply target's first byte picks one of these.
+_SETTINGS = list(product(ADAPTERS, (200, 400), (False, True), _CASES))
 
 
 def _cuts(data: bytes) -> range:
-    return range(0, len(data), 1 + len(data) % 23)
+    return range(0, len(data), 1 + len(data) % 23 + len(data) // 32)
 
 
 def fuzz_http(data: bytes) -> None:
@@ -45,32 +48,37 @@ def fuzz_framing(data: bytes) -> None:
 
 
 def fuzz_reply(data: bytes) -> None:
-    case = _CASES[len(data) % 2]
+    api, status, stream, case = _SETTINGS[sum(data[:1]) % len(_SETTINGS)]
 
-    def ending(api: str, status: int, stream: bool, pieces: list[bytes]) -> object:
+    def ending(pieces: list[bytes]) -> object:
         transport = CannedTransport(lambda request: CannedResponse(status, pieces))
         adapter = ADAPTERS[api]("127.0.0.1:1", server="generic", transport=transport)
         ended = ask(adapter, "fuzzed", case._replace(stream=stream))
         (ended.message if isinstance(ended, AdapterError) else ended.text).encode()  # it can be printed
         return gist(ended)
 
-    for api in ADAPTERS:
-        ending(api, 200, False, [data])
-        assert ending(api, 200, True, [data]) == ending(api, 200, True, split(data, _cuts(data)))
-    ending(api, 400, False, [data])
+    body = data[1:]
+    whole = ending([body])
+    assert not stream or whole == ending(split(body, _cuts(body)))
 
 
-def _recorded_bodies() -> list[bytes]:
+def _recorded_seeds() -> list[bytes]:
+    """The start and the end of each recorded reply, after the byte that picks its setting."""
     root = Path(__file__).parent.parent
-    paths = [root / "wire-record.json", *root.glob("evidence/*.recording.json")]
-    bodies = [body_bytes(row) for path in paths for row in load(path).rows]
-    return [part for body in bodies for part in (body[:1500], body[-1500:].partition(b"\n")[2])]
+    seeds = []
+    for path in (root / "wire-record.json", *root.glob("evidence/*.recording.json")):
+        for row in load(path).rows:
+            status, case = 200 if row["status"] == 200 else 400, _CASES["tools" in row["request"]]
+            setting = bytes([_SETTINGS.index((row["adapter"], status, is_stream(row), case))])
+            body = body_bytes(row)
+            seeds += [setting + body[:800], setting + body[-800:].partition(b"\n")[2]]
+    return seeds
 
 
 TARGETS: dict[str, tuple[Callable[[bytes], None], Callable[[], list[bytes]]]] = {
     "http": (fuzz_http, lambda: list((WELL_FORMED | USABLE | BROKEN).values())),
-    "framing": (fuzz_framing, _recorded_bodies),
-    "reply": (fuzz_reply, _recorded_bodies),
+    "framing": (fuzz_framing, _recorded_seeds),
+    "reply": (fuzz_reply, _recorded_seeds),
 }
 
 
@@ -81,7 +89,7 @@ def main() -> None:
     corpus = Path(tempfile.mkdtemp(prefix="adapters-fuzz-"))  # it stays, with any finding in it
     for number, seed in enumerate(seeds()):
         (corpus / f"seed-{number}").write_bytes(seed)
-    options = ["-max_total_time=120", "-max_len=1500", f"-artifact_prefix={corpus}/", *sys.argv[2:]]
+    options = ["-max_total_time=120", "-max_len=1000", f"-artifact_prefix={corpus}/", *sys.argv[2:]]
     atheris.Setup([sys.argv[0], *options, str(corpus)], target)
     atheris.Fuzz()
 
