@@ -1,29 +1,78 @@
-"""Make every committed recording again, from the pinned servers: `python3 lab/record.py`."""
+"""Make the committed evidence again, from the pinned servers: recordings, manifests and what they feed."""
 
+import re
 import shlex
 import subprocess
 import sys
+from argparse import ArgumentParser
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+sys.path.insert(0, str(ROOT))
+
+from adapter_tools import manifest, matrix  # noqa: E402
+
 OLLAMA_MODELS = ("smollm2-135m", "smollm2-360m", "smollm2-135m-think", "smollm2-135m-tools")
-INTERRUPT = ("--interrupt", shlex.join([sys.executable, "lab/interrupt.py"]))
-RECORD_OLLAMA = ("record_wire.py", "record", *INTERRUPT, *(f"--model={name}" for name in OLLAMA_MODELS))
-RECORD_LLAMA = ("record_wire.py", "record", *INTERRUPT)
-STEPS = (
-    ("ollama-0.24.0", (*RECORD_OLLAMA, "--out", "wire-record.json")),
-    ("ollama-0.12.10", (*RECORD_OLLAMA, "--out", "evidence/ollama-0.12.10.recording.json")),
-    ("llama-server", (*RECORD_LLAMA, "--out", "evidence/llama-server.recording.json")),
+SMALL_MODEL = "smollm2-135m-ctx256"
+EVERY_MODEL = tuple(f"--model={name}" for name in OLLAMA_MODELS)
+RECORD = (sys.executable, "record_wire.py", "record")
+RECORD_ALL = (*RECORD, "--interrupt", shlex.join([sys.executable, "lab/interrupt.py"]))
+RECORDINGS = (
+    ("ollama-0.24.0", (*RECORD_ALL, *EVERY_MODEL), "wire-record.json"),
+    ("ollama-0.12.10", (*RECORD_ALL, *EVERY_MODEL), "evidence/ollama-0.12.10.recording.json"),
+    ("llama-server", RECORD_ALL, "evidence/llama-server.recording.json"),
 )
+PROBE = (sys.executable, "adapters.py", "probe")
+PROBE_SMALL = (*PROBE, f"--model={SMALL_MODEL}")
+AT_SMALL_URL = ("sh", "-c", 'ADAPTER_BASE_URL="$ADAPTER_LAB_SMALL_URL" exec "$@"', "sh")
+MANIFESTS = (
+    ("ollama-0.12.10", (*PROBE_SMALL, *EVERY_MODEL), "evidence/ollama-0.12.10.manifest.json"),
+    ("ollama-0.24.0", (*PROBE_SMALL, *EVERY_MODEL), "evidence/ollama-0.24.0.manifest.json"),
+    ("llama-server", PROBE, "evidence/llama-server.manifest.json"),
+    ("llama-server", (*AT_SMALL_URL, *PROBE_SMALL), "evidence/llama-server-ctx256.manifest.json"),
+)
+PAGE = ROOT / "docs/capabilities.md"
+# Each model, and the probes that it is there to show. None named means all.
+TABLES = {
+    "smollm2-135m": (),
+    "smollm2-135m-think": ("thinking", "thinking_off"),
+    "smollm2-135m-tools": ("tools", "tool_choice", "tool_choice_required"),
+    SMALL_MODEL: ("tools", "context_overflow"),
+}
 
 
-def main() -> int:
-    commands = [["lab/run.py", "--server", server, "--", sys.executable, *step] for server, step in STEPS]
-    for command in (*commands, ["record_wire.py", "report"]):
-        if status := subprocess.run([sys.executable, *command], cwd=ROOT, check=False).returncode:
-            return status
-    return 0
+def page_with_matrix() -> str:
+    """The capabilities page, with the matrix that the committed manifests give."""
+    measured = [each for _, _, path in MANIFESTS for each in manifest.load(ROOT / path)]
+    tables = "\n\n".join(
+        matrix.markdown([each for each in measured if each.provenance.model == model], probes)
+        for model, probes in TABLES.items()
+    )
+    between_marks = r"(?s)(?<=<!-- matrix -->\n).*(?=<!-- end of matrix -->)"
+    page, found = re.subn(between_marks, lambda _: f"\n{tables}\n\n", PAGE.read_text("utf-8"))
+    if not found:
+        raise ValueError(f"{PAGE.name} has lost the comments that mark its matrix")
+    return page
+
+
+def _run(*arguments: str) -> None:
+    if status := subprocess.run([sys.executable, *arguments], cwd=ROOT, check=False).returncode:
+        sys.exit(status)
+
+
+def main() -> None:
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("only", nargs="?", choices=("recordings", "manifests"), help="default: both")
+    only = parser.parse_args().only
+    if only != "manifests":
+        for server, command, path in RECORDINGS:
+            _run("lab/run.py", "--server", server, "--", *command, "--out", path)
+        _run("record_wire.py", "report")
+    if only != "recordings":
+        for server, probe, path in MANIFESTS:
+            _run("lab/run.py", "--server", server, "--", *probe, "--out", path)
+        PAGE.write_text(page_with_matrix(), "utf-8")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()
