@@ -1,0 +1,111 @@
+"""Results as Markdown tables, padded so that they read well on a terminal too."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from bench.clients import FORMAT_TITLES, FORMATS, OURS, Entrant, entrants
+from bench.faults import DEFAULTS, OPT_INS, Verdicts
+from bench.results import Result
+from bench.scaling import ALL_FORMATS, Growth
+from bench.scenarios import HONEST, RAW, SILENT, TYPED, VERDICTS, Outcome
+from bench.works import COLUMNS, WORKS, Figures, Work, compare, number
+
+_ABSENT = "-"
+_MARKS = {TYPED: "typed", HONEST: "honest", RAW: "_raw_", SILENT: "**silent**"}
+# Linear growth is 10x and quadratic 100x. The rest is room for noise and the processor's caches.
+_MOST_GROWTH = 15
+
+
+def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Rows with nothing measured are left out."""
+    lines = [head, *(row for row in rows if set(row[1:]) != {_ABSENT})]
+    widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+
+
+def targets(figures: Figures) -> str:
+    def cell(work: Work, ours: Entrant) -> str:
+        found = compare(work, ours, figures)
+        return _marked(work.show_ratio(found.ratio), found.is_met) if found else _ABSENT
+
+    rows = [[w.title, w.target, *(cell(w, ours) for ours in COLUMNS)] for w in WORKS if w.title in figures]
+    return table(["Work", "Target", *(ours.column for ours in COLUMNS)], rows)
+
+
+def costs(figures: Figures) -> str:
+    def cell(work: Work, entrant: Entrant) -> str:
+        sample = figures[work.title].get(entrant.title)
+        if sample is None:
+            return _ABSENT
+        requests = round(sample.get("requests", 1), 1)
+        return work.show(sample["value"]) + (f" ({requests:g} requests)" if requests > 1 else "")
+
+    works = [work for work in WORKS if work.title in figures]
+    rows = [[entrant.title, *(cell(work, entrant) for work in works)] for entrant in entrants()]
+    return table(["Client, format", *(work.title for work in works)], rows)
+
+
+def growth(measured: Growth) -> str:
+    def cell(seconds: list[float]) -> str:
+        usual, larger = seconds
+        shown = f"{number(usual * 1000)} to {number(larger * 1000)} ms, {larger / usual:.1f}x"
+        return _marked(shown, larger / usual <= _MOST_GROWTH)
+
+    titles = FORMAT_TITLES | {ALL_FORMATS: "All formats together"}
+    groups: dict[tuple[str, ...], list[list[str]]] = {}  # rows that have the same columns share a table
+    for row, cells in sorted(measured.items()):
+        groups.setdefault(tuple(titles[api] for api in cells), []).append([row, *map(cell, cells.values())])
+    return "\n\n".join(table(["Usual size", *head], rows) for head, rows in groups.items())
+
+
+def faults(verdicts: Verdicts) -> str:
+    field = [entrant for entrant in entrants() if entrant.title in verdicts[DEFAULTS]]
+    parts = [_fault_counts(verdicts, field)]
+    for api in FORMATS:
+        if speakers := [entrant for entrant in field if entrant.api == api]:
+            met = sorted((verdicts[DEFAULTS][entrant.title] for entrant in speakers), key=len, reverse=True)
+            cases = dict.fromkeys(case for each in met for case in each)
+            rows = [[case, *(_fault_cell(verdicts, entrant, case) for entrant in speakers)] for case in cases]
+            names = [entrant.title.replace(f", {FORMAT_TITLES[api]}", "") for entrant in speakers]
+            parts.append(table([f"Fault, {FORMAT_TITLES[api]} format", *names], rows))
+    return "\n\n".join(parts)
+
+
+def _fault_counts(verdicts: Verdicts, field: list[Entrant]) -> str:
+    def row(entrant: Entrant) -> list[str]:
+        runs = [run[entrant.title] for run in verdicts.values() if entrant.title in run]
+        counts = [Counter(outcome["verdict"] for outcome in cases.values()) for cases in runs]
+        is_met = not (counts[0][RAW] or counts[0][SILENT])
+        title = _marked(f"{entrant.title}:", is_met) if entrant.client == OURS else entrant.title
+        return [title, *(_changes(str(count[each]) for count in counts) for each in VERDICTS)]
+
+    return table(["Client, format", *(each.capitalize() + "s" for each in VERDICTS)], map(row, field))
+
+
+def _fault_cell(verdicts: Verdicts, entrant: Entrant, case: str) -> str:
+    outcomes = [verdicts[settings].get(entrant.title, {}).get(case) for settings in (DEFAULTS, OPT_INS)]
+    return _changes(map(_fault_mark, filter(None, outcomes))) or _ABSENT
+
+
+def _fault_mark(outcome: Outcome) -> str:
+    return _MARKS[outcome["verdict"]] + (f", sent {outcome['sent']}x" if outcome["sent"] > 1 else "")
+
+
+def _changes(cells: Iterable[str]) -> str:
+    return " → ".join(dict.fromkeys(cells))
+
+
+def _marked(shown: str, is_met: bool) -> str:
+    return f"{shown} met" if is_met else f"**{shown} missed**"
+
+
+def runs(results: Mapping[str, Result]) -> str:
+    rows = [
+        [name, f"`{run.command}`", run.day, f"{run.seconds:.0f} s", f"{run.load:.1f}"]
+        for name, run in results.items()
+    ]
+    machines = "; ".join(dict.fromkeys(run.machine for run in results.values()))
+    versions = "; ".join(dict.fromkeys(version for run in results.values() for version in run.versions))
+    head = ["Section", "Command", "Date", "Took", "Load average"]
+    return f"{table(head, rows)}\n\nHardware: {machines}.\n\nVersions: {versions}."
