@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from time import monotonic
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
-from .courier import Answer, Plan
+from .courier import Answer, Courier, Plan
 from .declared import NOTHING
 from .decoder import StreamDecoder, decode_whole
 from .explain import explain
@@ -48,6 +48,7 @@ class Format(Protocol):
     carries: ClassVar[frozenset[str]]
     framing: ClassVar[str]
     _server: Server
+    _courier: Courier
 
     def write(self, model: str, checked: Any, dialect: Dialect, stream: bool) -> dict[str, Any]: ...
 
@@ -135,6 +136,7 @@ class Call(Reading):
         self.known = adapter._server.recall(model)
         self.facts = self.known.facts if self.known else NOTHING
         self.guard: WindowGuard | None = None
+        self.sent: HttpRequest | None = None
 
     def whole(self) -> Plan[Any]:
         self.take((yield (yield from self.prepare())))
@@ -159,9 +161,10 @@ class Call(Reading):
             yield from self.guard.admit(can_forbid_cutting=adapter.name == NATIVE)
         reuse = not (self.stream and known.profile.closes_after_stream)
         path = self.path or ""
-        return HttpRequest(
+        self.sent = HttpRequest(
             "POST", server.address, path, server.headers, body, adapter.name, "", self.stream, reuse
         )
+        return self.sent
 
     def body(self) -> dict[str, Any]:
         checked, dialect = self.checked, self.profile.dialects.get(self.adapter.name, PLAIN)
@@ -249,6 +252,8 @@ class Call(Reading):
             self._log(type(error).__name__)
             return error
         self._log(f"{explained.kind}/{explained.reason}")
+        if listener := getattr(self.adapter._courier.transport, "call_failed", None):
+            listener(self.adapter.name, self.model, self.sent, explained)
         may_be_another = explained.kind == "connection" or explained.reason in ("auth", "wrong_path")
         may_be_upgraded = self.profile.cuts_prompts == "always"
         server.forget(self.model, identity_too=may_be_another or may_be_upgraded)

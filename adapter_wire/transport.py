@@ -75,7 +75,9 @@ class Transport(Protocol):
     """Sends a request once. Deadlines are `time.monotonic()` values, and failures are `Fault`s.
 
     A transport with a true `replayable` attribute is sent every look-up on every call, so that a
-    recorded call does not depend on the clock or on the calls before it.
+    recorded call does not depend on the clock or on the calls before it. One with a
+    `call_failed(api, model, request, error)` method is told of each AdapterError, which the bytes alone
+    do not show; `request` is None if the call was stopped before it was sent.
     """
 
     def open(self, request: HttpRequest, deadline: float) -> Response: ...
