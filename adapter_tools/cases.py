@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from adapter_wire.reply import over_limit
 from adapters import Adapter, AdapterError, ChatRequest, ChatResult, Message, Tool, ToolCall
 
 Ending = ChatResult[Any] | AdapterError
@@ -21,6 +22,8 @@ class Case(NamedTuple):
     needs: str | None = None
     #: Asked for instead of the model being recorded.
     model: str | None = None
+    #: No answer to it fits in its max_tokens.
+    must_be_cut: bool = False
 
 
 WEATHER = Tool(
@@ -53,7 +56,7 @@ _SCHEMA = ChatRequest("Ada is 36. Give her name and age as JSON.", 100, schema=P
 INTERRUPTED = "stream-killed"
 CASES = {
     "complete": Case(_ASK),
-    "output-limit": Case(replace(_ASK, max_tokens=3)),
+    "output-limit": Case(replace(_ASK, max_tokens=3), must_be_cut=True),
     "missing-model": Case(_ASK, ("model_not_found",), model="no-such-model"),
     # A model that thinks spends all 8 tokens on it; any other just answers.
     "thinking-left-on": Case(replace(_CAPITAL, max_tokens=8, think=None), ("empty", "result")),
@@ -95,3 +98,17 @@ def ask(adapter: Adapter, model: str, case: Case, midway: Callable[[], None] | N
         return stream.result
     except AdapterError as error:
         return error
+
+
+def escaped_limit(name: str, ending: Ending) -> bool:
+    """Whether a case that must be cut was not. That shows even where the server gives no count."""
+    if not (name in CASES and CASES[name].must_be_cut and isinstance(ending, ChatResult)):
+        return False
+    if ending.output_tokens is None and ending.finish == "stop":
+        return True
+    return over_limit(ending.output_tokens or len(ending.text.split()), CASES[name].request.max_tokens)
+
+
+def is_not_served(ending: Ending) -> bool:
+    """Whether the server has no such endpoint at all: a bare 404, a 405 or a 501."""
+    return isinstance(ending, AdapterError) and (ending.reason == "wrong_path" or ending.status == 501)

@@ -7,16 +7,16 @@ from contextlib import suppress
 from functools import cache
 from typing import Any, cast
 
-from adapter_wire.text import DISTINCTIVE_SECRET, redact, secrets_in
+from adapter_wire.text import DISTINCTIVE_SECRET, REDACTED, redact
 from adapters import Adapter, AdapterError, Provenance, __version__
 
-from .recording import ReplayMiss
+from .recording import UNRECORDED_VERSION, ReplayMiss, distinctive_keys
 from .report import Player
 from .wire_file import Entry
 
 _ROOT = r"(?:[A-Za-z]:[\\/]|\\\\|~?/(?!v1/|api/))"
 # A path runs to its closing quote if it has one, as it may hold spaces.
-_PLACE = rf"""(?<=["'`]){_ROOT}[^"'`\n]+|\w+://[^\s"'`]+|(?<![\w./]){_ROOT}[^\s"'`]+"""
+_PLACE = rf"""(?<=["'`]){_ROOT}[^"'`\n]+|\b\w+://[^\s"'`]+|(?<![\w./]){_ROOT}[^\s"'`]+"""
 
 
 def without_places(text: str) -> str:
@@ -32,9 +32,16 @@ def model_label(model: str) -> str:
 def live(adapter: Adapter, model: str) -> Provenance:
     """What stands behind `model` now, as a manifest spells it."""
     found = adapter.provenance(model)
-    keys = [key for key in secrets_in(adapter._server.headers) if len(key) >= DISTINCTIVE_SECRET]
-    version, digest = (part and redact(part, keys) for part in (found.server_version, found.digest))
+    keys = distinctive_keys(adapter._server.headers)
+    version, digest = (part and _without(keys, part) for part in (found.server_version, found.digest))
     return found._replace(model=model_label(model), server_version=version, digest=digest)
+
+
+def _without(keys: list[str], text: str) -> str:
+    text = redact(text, keys)
+    for key in keys:  # a long version has been shortened, perhaps in the middle of one
+        text = re.sub(rf"{re.escape(key[:DISTINCTIVE_SECRET])}.*", REDACTED, text)
+    return text
 
 
 def missing(provenance: Provenance) -> list[str]:
@@ -68,7 +75,7 @@ class Recorded:
         server = _text(environment.get("server")) or ("ollama" if "ollama" in environment else None)
         digest = environment.get("digests", {}).get(model)
         parts = server, _text(environment.get(server or "")), _text(digest)
-        if server is None:  # a user's Recorder leaves this to the look-ups that it saw
+        if server not in environment:  # a user's Recorder leaves this to the look-ups that it saw
             parts = self._looked_up(api, model)
         release = _text(environment.get("adapter_version"))
         mapping = entry.get("mapping_version")
@@ -86,7 +93,8 @@ class Recorded:
             with suppress(AdapterError, ReplayMiss, ValueError):
                 adapter = Player(recording._replace(lookups=lookups), formats).adapter({"adapter": api})
                 found = adapter.provenance(model)
-                seen.append((found.server, found.server_version, found.digest))
+                version = None if found.server_version == UNRECORDED_VERSION else found.server_version
+                seen.append((found.server, version, found.digest))
         if len(seen) < 2 or not recording.lookups:
             return None, None, None
         agreed = tuple(first if first == last else None for first, last in zip(*seen, strict=True))

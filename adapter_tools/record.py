@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import subprocess
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from adapters import ADAPTERS, Adapter, AdapterError
 
-from .cases import CASES, INTERRUPTED, ask
+from . import provenance
+from .cases import CASES, INTERRUPTED, Case, ask, is_not_served
 from .files import StrPath
 from .recording import Recorder
 from .terminal import show_progress
@@ -35,16 +37,31 @@ def record(
     recorder = Recorder(path)
     direct = [format(**settings) for format in dict.fromkeys(formats or ADAPTERS.values())]
     try:
-        found = [direct[0].provenance(model) for model in dict.fromkeys(models)]
-        server, digests = found[0].server, {each.model: each.digest for each in found}
-        recorder.environment = {"server": server, server: found[0].server_version, "digests": digests}
+        found = {model: provenance.live(direct[0], model) for model in dict.fromkeys(models)}
+        first, digests = found[models[0]], {model: each.digest for model, each in found.items()}
+        recorder.environment = {
+            "server": first.server,
+            first.server: first.server_version,
+            "digests": digests,
+        }
         steps = list(_steps(direct, list(digests), cases, bool(formats), bool(interrupt)))
         if not steps:
             raise ValueError(f"{', '.join(models)} cannot chat, so there is nothing to record")
+        # A generic server declares no formats, so its first answer on each has to tell.
+        unproven = set() if formats else {adapter for _, _, adapter in steps}
+        served = {adapter for _, _, adapter in steps}
         for done, (model, name, adapter) in enumerate(steps):
+            if adapter not in served:
+                continue
             show_progress(done, len(steps), f"{model} {name} {adapter.name}")
             if name != INTERRUPTED:
-                ask(adapter, model, CASES[name])  # text at temperature 0 can differ on a cold prompt cache
+                warmed = ask(adapter, model, CASES[name])  # text at temperature 0 can differ on a cold cache
+                if adapter in unproven and is_not_served(warmed) and len(served) > 1:
+                    served.remove(adapter)
+                    print(f"the server does not have {adapter.name}", file=sys.stderr)
+                    continue
+                if not isinstance(warmed, AdapterError) or warmed.status:
+                    unproven.discard(adapter)
             # A new adapter knows nothing, so every look-up that this case needs goes on the record.
             _record_case(recorder, type(adapter)(transport=recorder, **settings), model, name, interrupt)
         show_progress(len(steps), len(steps), "")
@@ -52,8 +69,7 @@ def record(
         recorder.close()
         for adapter in direct:
             adapter.close()
-    recorder.save()
-    return recorder.rows_so_far()
+    return len(recorder.save().rows)
 
 
 def _steps(
@@ -80,14 +96,15 @@ def _record_case(
         if subprocess.run(interrupt, check=False).returncode:
             raise ValueError(f"the interrupt command failed: {' '.join(interrupt)}")
 
-    rows_before = recorder.rows_so_far()
     recorder.labels = {"model": model, "adapter": adapter.name, "case": name}
     recorder.labels["mapping_version"] = adapter.mapping_version
     ending = ask(adapter, model, CASES[name], midway=kill if name == INTERRUPTED else None)
-    if not isinstance(ending, AdapterError):
-        return
-    if ending.reason in _OUTAGES and ending.reason not in CASES[name].expects:
+    if isinstance(ending, AdapterError) and _spoils_the_run(CASES[name], ending):
         raise ending
-    if recorder.rows_so_far() == rows_before:
-        stopped = {"error": ending.kind, "reason": ending.reason, "message": ending.message}
-        recorder.unsent.append(recorder.labels | stopped)
+
+
+def _spoils_the_run(case: Case, error: AdapterError) -> bool:
+    """Whether a failure is about the server's health or the command's arguments, and not about the case."""
+    if error.reason == "server_error":  # it is also how some servers turn down an image or a cut tool call
+        return case.expects == ("result",)
+    return error.reason in (*_OUTAGES, "model_not_found") and error.reason not in case.expects

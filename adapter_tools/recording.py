@@ -7,6 +7,7 @@ import json
 import platform
 import re
 import threading
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -15,9 +16,10 @@ from time import monotonic
 from typing import Any, Self
 
 from adapter_wire import __version__
-from adapter_wire.faults import Fault
-from adapter_wire.text import DISTINCTIVE_SECRET, dump_json, load_json, redact, secrets_in
-from adapter_wire.transport import HttpRequest, HttpTransport, Transport
+from adapter_wire.faults import Fault, error_in
+from adapter_wire.profiles import DOCKER, DOCKER_VERSION, HOSTS, LLAMA_CPP, OLLAMA, PROFILES
+from adapter_wire.text import DISTINCTIVE_SECRET, REDACTED, dig, dump_json, load_json, redact, secrets_in
+from adapter_wire.transport import Headers, HttpRequest, HttpTransport, Transport
 from adapters import AdapterError
 
 from . import wire_file
@@ -29,6 +31,12 @@ _KEPT_HEADERS = ("content-type", "server", "retry-after", "retry-after-ms")
 # Parts of a look-up that no adapter reads, and that are bulky or show the server's own folders.
 _DROPPED_FROM_LOOKUPS = ("modelfile", "license", "tensors")
 _CLOCK_FIELDS = r'"(?:created|created_at|expires_at|\w+_duration)": ?[^,}]*'
+_NOT_REACHED = ("unreachable", "tls")
+_LOOKUP_PATH = r"([^@?#]*)(?:/api/(?:version|tags|show|ps|chat)|/v1/models|/props)(?:\?.*)?"
+#: Never dialled, but it shows in messages, which must not vary.
+ORIGIN = "http://127.0.0.1:11434"
+#: What a replayed Ollama calls itself if nobody asked the real one. It gets the newest profile.
+UNRECORDED_VERSION = "0.0.0-unrecorded"
 
 
 class Recorder:
@@ -42,9 +50,11 @@ class Recorder:
         #: Keys for the rows recorded from now on, such as {"case": "checkout"}.
         self.labels: dict[str, Any] = {}
         self.environment: dict[str, Any] = {}
-        self.unsent: list[Entry] = []
         self._transport = transport or HttpTransport()
+        # Appending is atomic, and each tape is then written by its own caller alone.
         self._tapes: list[_Tape] = []
+        #: In order, the tape of each call that was sent and the entry of each that was not.
+        self._calls: list[_Tape | Entry] = []
 
     def open(self, request: HttpRequest, deadline: float) -> _Tape:
         with self._new_tape(request) as tape:
@@ -59,29 +69,48 @@ class Recorder:
     @contextmanager
     def _new_tape(self, request: HttpRequest) -> Iterator[_Tape]:
         tape = _Tape(request, dict(self.labels))
-        self._tapes.append(tape)  # atomic, and each tape is then written by its own caller alone
+        self._tapes.append(tape)
+        if _is_call(request):
+            self._calls.append(tape)
         try:
             yield tape
         except Fault as fault:
             tape.fail(fault)
             raise
 
-    def rows_so_far(self) -> int:
-        return sum(1 for tape in self._tapes if tape.request.api)
+    def call_failed(self, api: str, model: str, request: HttpRequest | None, error: AdapterError) -> None:
+        """Keep how a call ended. Its reply may look sound to anyone who does not know what was asked."""
+        ending = wire_file.error_keys(error)
+        if request is None:
+            self._calls.append({"model": model, "adapter": api} | self.labels | ending)
+        elif tape := next((tape for tape in reversed(self._tapes) if tape.request is request), None):
+            tape.ending = ending
+        if listener := getattr(self._transport, "call_failed", None):
+            listener(api, model, request, error)
 
-    def save(self) -> None:
+    def save(self) -> Recording:
         tapes = list(self._tapes)
-        chats = [tape for tape in tapes if tape.request.api]
+        addresses = {tape.request.address for tape in tapes}
+        entries = []
+        for number, call in enumerate(list(self._calls), 1):
+            entry = call.row() if isinstance(call, _Tape) else call
+            entry = {"model": "", "adapter": "", "case": f"call-{number}"} | entry
+            for address in addresses if "message" in entry else ():  # the file does not name the host
+                entry["message"] = entry["message"].replace(f"({address.url()}/", "(/")
+            entries.append(entry)
         environment = {"python": platform.python_version(), "platform": platform.system()}
-        document = {
-            "format_version": wire_file.FORMAT_VERSION,
-            "recorded_on": date.today().isoformat(),
-            "environment": environment | {"adapter_version": __version__} | self.environment,
-            "rows": [tape.row(number) for number, tape in enumerate(chats, 1)],
-            "unsent": self.unsent,
-            "lookups": _without_repeats(tape.lookup() for tape in tapes if not tape.request.api),
-        }
-        write_json(self.path, document)
+        # No look-up shows a server that is known by its host, and a replay has another host.
+        if hosted := {HOSTS[each.host].name for each in addresses if each.host in HOSTS}:
+            environment["server"] = min(hosted)
+        recording = Recording(
+            environment | {"adapter_version": __version__} | self.environment,
+            [entry for entry in entries if "status" in entry],
+            [entry for entry in entries if "status" not in entry],
+            _without_repeats(tape.lookup() for tape in tapes if not _is_call(tape.request)),
+        )
+        head = {"format_version": wire_file.FORMAT_VERSION, "recorded_on": date.today().isoformat()}
+        write_json(self.path, head | recording._asdict())
+        return recording
 
     def close(self) -> None:
         self._transport.close()
@@ -95,8 +124,18 @@ class Recorder:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.close()
         # A call that failed is often the point of recording.
-        if error is None or (isinstance(error, AdapterError) and error.reason not in ("unreachable", "tls")):
+        if error is not None and (not isinstance(error, AdapterError) or error.reason in _NOT_REACHED):
+            return
+        if self._tapes and not any(tape.reached_server for tape in self._tapes):
+            # The application caught the error, so nothing else will say so.
+            warnings.warn(f"no server was reached, so {self.path} was not written", stacklevel=2)
+        else:
             self.save()
+
+
+def _is_call(request: HttpRequest) -> bool:
+    """`Adapter.send` names its format too, but only it gives up its connection after a whole reply."""
+    return bool(request.api) and (request.stream or request.reuse)
 
 
 class _Tape:
@@ -106,12 +145,18 @@ class _Tape:
         self.request = request
         self.status = 0
         self.headers: Any = {}
+        #: The error that the call ended in, if it did.
+        self.ending: dict[str, str] = {}
         self._labels = labels
         self._source: Any = None
         self._pieces: list[bytes] = []
         self._started = self._last_heard = monotonic()
         # Stands until the body ends, so that replay never passes off a part as the whole.
         self._failure: dict[str, str] | None = {"reason": "cut", "message": "the caller left the reply here"}
+
+    @property
+    def reached_server(self) -> bool:
+        return dig(self._failure, "reason") not in _NOT_REACHED
 
     def begin(self, source: Any) -> None:
         self._source, self.status, self.headers = source, source.status, source.headers
@@ -147,17 +192,19 @@ class _Tape:
     def close(self) -> None:
         self._source.close()
 
-    def row(self, number: int) -> Entry:
+    def row(self) -> Entry:
         sent = _sent(self.request)
-        labels = {"model": str(sent.get("model", "")), "adapter": self.request.api, "case": f"call-{number}"}
+        labels = {"model": str(sent.get("model") or "unnamed"), "adapter": self.request.api}
         entry = labels | self._labels | {"path": self.request.path, "request": sent} | self._reply()
         if len(self._pieces) > 1:
             entry["chunks"] = " ".join(str(len(piece)) for piece in self._pieces)
-        return entry | {"client_ms": round((self._last_heard - self._started) * 1000)}
+        return entry | self.ending | {"client_ms": round((self._last_heard - self._started) * 1000)}
 
     def lookup(self) -> Entry:
         entry = {"path": self.request.path, "subject": self.request.subject, "request": _sent(self.request)}
         entry = {key: value for key, value in entry.items() if value} | self._reply()
+        if self.request.api:  # a raw send, of which the caller may read any part
+            return entry | {"adapter": self.request.api}
         with suppress(ValueError, AttributeError):
             document = load_json(entry["body"])
             if dropped := [key for key in _DROPPED_FROM_LOOKUPS if document.pop(key, None) is not None]:
@@ -172,18 +219,36 @@ class _Tape:
             "headers": {
                 name: redact(self.headers[name], secrets) for name in _KEPT_HEADERS if name in self.headers
             },
-            "body": redact(body, _distinctive(self.request) if self.status == 200 else secrets),
+            "body": _without_keys(body, self.request.headers)
+            if self.status == 200
+            else redact(body, secrets),
         }
         return entry | {"failure": self._failure} if self._failure else entry
 
 
-def _distinctive(request: HttpRequest) -> list[str]:
+def distinctive_keys(headers: Headers) -> list[str]:
     """Keys that cannot be ordinary words, so that removing them from prompts and answers loses nothing."""
-    return [secret for secret in secrets_in(request.headers) if len(secret) >= DISTINCTIVE_SECRET]
+    return [secret for secret in secrets_in(headers) if len(secret) >= DISTINCTIVE_SECRET]
+
+
+def _without_keys(body: str, headers: Headers) -> str:
+    """A 200's body without distinctive keys, and any error in it, or in one of its events, without any."""
+    secrets = secrets_in(headers)
+    parts = [body] if _is_error(body) else body.split("\n")
+    cleared = (redact(part, secrets) if _is_error(part.removeprefix("data:")) else part for part in parts)
+    return redact("\n".join(cleared), distinctive_keys(headers))
+
+
+def _is_error(text: str) -> bool:
+    try:
+        document = load_json(text.removeprefix("\N{BYTE ORDER MARK}")) if "error" in text else None
+    except ValueError:
+        return False
+    return any(map(error_in, (document, dig(document, "choices", 0), dig(document, "response"))))
 
 
 def _sent(request: HttpRequest) -> Any:
-    return json.loads(redact(request.body.decode(), _distinctive(request)) or "{}")
+    return json.loads(redact(request.body.decode(), distinctive_keys(request.headers)) or "{}")
 
 
 def _key(entry: Entry) -> tuple[str, str, str]:
@@ -225,26 +290,52 @@ class Replay(CannedTransport):
         super().__init__(self.respond)
         self._name = "the recording" if isinstance(source, Recording) else str(source)
         self.recording = source if isinstance(source, Recording) else wire_file.load(source)
-        self._entries: dict[object, list[Entry]] = {}
+        self._entries: dict[tuple[str, str, str], list[Entry]] = {}
         self._asked: Counter[object] = Counter()
         self._lock = threading.Lock()
         for entry in (*self.recording.rows, *self.recording.lookups):
             self._entries.setdefault(_key(entry), []).extend(
                 [entry] * min(max(entry.get("times", 1), 1), 10**5)
             )
+        self._redacted = [key for key in self._entries if REDACTED in key[2]]
+        own = [entry["path"] for entry in self.recording.lookups if "adapter" not in entry]
+        self._was_identified = any(path.endswith("/api/version") for path in own)
+        environment = self.recording.environment
+        named = str(environment.get("server"))
+        #: For an adapter's `base_url`: on loopback, and under the prefix that was recorded.
+        self.base_url = ORIGIN + _base_path(self.recording.rows, own)
+        #: For its `server`: "auto", unless the recording names a profile and has nothing to show it by.
+        self.server = "auto"
+        if named in PROFILES and not (self._was_identified or environment.get(named)):
+            self.server = named
+        self._identity = _identity(environment, own)
 
     def respond(self, request: HttpRequest) -> CannedResponse:
         asked = {"path": request.path, "subject": request.subject, "request": _sent(request)}
-        key = _key(asked)
-        entries = self._entries.get(key) or self._entries.get(("", *key[1:]))  # a row need not have a path
-        if entries is None:
-            if not (request.api or self.recording.lookups):
-                return CannedResponse(404, [])
+        key = self._recorded_key(_key(asked))
+        if key is None:
+            if not (request.api or self._was_identified):
+                if request.path.endswith("/api/version"):
+                    return response_of(self._identity)
+                if request.path.endswith("/v1/models") or not self.recording.lookups:
+                    return CannedResponse(404, [])
             raise ReplayMiss(self._explain_miss(request, asked))
+        entries = self._entries[key]
         with self._lock:
             turn = self._asked[key]
             self._asked[key] += 1
         return response_of(entries[min(turn, len(entries) - 1)])
+
+    def _recorded_key(self, asked: tuple[str, str, str]) -> tuple[str, str, str] | None:
+        spellings = asked, ("", *asked[1:])  # a row need not have a path
+        if exact := next((key for key in spellings if key in self._entries), None):
+            return exact
+        # Whoever replays need not have the key, and then nothing removes it from the prompt.
+        for key in self._redacted:
+            pattern = rf'[^\s"]{{{DISTINCTIVE_SECRET},}}'.join(map(re.escape, key[2].split(REDACTED)))
+            if key[:2] == asked[:2] and re.fullmatch(pattern, asked[2]):
+                return key
+        return None
 
     def _explain_miss(self, request: HttpRequest, asked: Entry) -> str:
         wanted = _outline(asked)
@@ -267,6 +358,27 @@ class Replay(CannedTransport):
 
     def __exit__(self, *exception: object) -> None:
         pass
+
+
+def _base_path(rows: list[Entry], lookup_paths: list[str]) -> str:
+    """A whole endpoint, since a bare prefix such as /api would be read as a part of one."""
+    if path := next((row["path"] for row in rows if row.get("path")), None):
+        return str(path)
+    roots = (found[1] for path in lookup_paths if (found := re.fullmatch(_LOOKUP_PATH, path)))
+    root = max(roots, key=len, default="")
+    return root and f"{root}/v1"
+
+
+def _identity(environment: dict[str, Any], lookup_paths: list[str]) -> Entry:
+    """An answer to /api/version for a recording that has none, from what else it shows of its server."""
+    server, version = environment.get("server"), environment.get(OLLAMA.name)
+    endpoints = {path.partition("?")[0].rpartition("/")[2] for path in lookup_paths}
+    if server == DOCKER.name:
+        return {"status": 200, "body": dump_json({"version": DOCKER_VERSION})}
+    if version or server == OLLAMA.name or "show" in endpoints:
+        return {"status": 200, "body": dump_json({"version": str(version or UNRECORDED_VERSION)})}
+    is_llama = server == LLAMA_CPP.name or "props" in endpoints
+    return {"status": 404, "body": "", "headers": {"server": LLAMA_CPP.name} if is_llama else {}}
 
 
 def _outline(entry: Entry) -> list[str]:

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
+from adapter_wire.call import Reading
 from adapter_wire.faults import kind_of
 from adapter_wire.text import dump_json
 from adapter_wire.transport import HttpRequest
-from adapters import ADAPTERS, PROFILES, Adapter, AdapterError
+from adapters import ADAPTERS, PROFILES, Adapter, AdapterError, ChatResult, Partial
 
 from .canned import CannedResponse, CannedTransport
 from .cases import CASES, Case, Ending, ask
-from .recording import Replay, ReplayMiss, response_of
+from .recording import ORIGIN, Replay, ReplayMiss, response_of
 from .terminal import table
-from .wire_file import Entry, Recording, body_bytes, is_stream
+from .wire_file import Entry, Recording, body_bytes, error_keys, error_of, is_stream
 
 Report = dict[str, dict[str, dict[str, Any]]]
-_ORIGIN = "http://127.0.0.1:11434"  # never dialled, but it shows in messages, which must not vary
 
 
 class Player:
@@ -30,7 +31,8 @@ class Player:
         self._lookups = Replay(recording._replace(rows=[]))
         self._paths = {row["adapter"]: row.get("path", "") for row in recording.rows}
         server = str(recording.environment.get("server"))
-        self._server = "auto" if recording.lookups else server if server in PROFILES else "generic"
+        named = server if server in PROFILES else "generic"
+        self._server = self._lookups.server if recording.lookups else named
 
     def entries(self) -> list[Entry]:
         return [*self.recording.rows, *self.recording.unsent]
@@ -49,7 +51,8 @@ class Player:
                 raise ReplayMiss(f"{entry['case']} was stopped before sending when it was recorded")
             return chat(request) if chat else response_of(entry)
 
-        url = _ORIGIN + self._paths.get(entry["adapter"], "")
+        path = entry.get("path") or self._paths.get(entry["adapter"])
+        url = ORIGIN + path if path else self._lookups.base_url
         return self.format_of(entry["adapter"])(url, server=self._server, transport=CannedTransport(answer))
 
     def format_of(self, name: str) -> type[Adapter]:
@@ -58,32 +61,70 @@ class Player:
         return self.formats[name]
 
     def ending(self, entry: Entry) -> Ending:
-        """How an entry ends: the whole call again where its case is known, else its reply alone."""
+        """How an entry ends now. A call that failed when it was recorded never becomes a result."""
         adapter, case = self.adapter(entry), self.case_of(entry)
         if case is not None:
             with suppress(ReplayMiss):  # this release asks something that the recording's did not
-                return ask(adapter, entry["model"], case)
+                ending = ask(adapter, entry["model"], case)
+                if isinstance(ending, AdapterError) or "error" not in entry:
+                    return ending
         if "status" not in entry:
-            return AdapterError(entry["error"], entry["message"], reason=entry["reason"])
-        return _reply_ending(adapter, entry, case)
+            return error_of(entry)
+        return _reply_ending(adapter, entry, case or _case_asked(type(adapter), entry))
+
+
+def _case_asked(format: type[Adapter], row: Entry) -> Case | None:
+    """The case that a row is named after, if its request really is that case's."""
+    case, request = CASES.get(row["case"]), row["request"]
+    if case is None or bool(request.get("tools")) != bool(case.request.tools):
+        return None
+    with suppress(AdapterError):
+        # The switch is left out, as servers spell it differently.
+        plain, model = replace(case.request, think=None), case.model or row["model"]
+        if _is_within(format(ORIGIN, server="generic").body(model, plain, stream=case.stream), request):
+            return case
+    return None
+
+
+def _is_within(part: Any, whole: Any) -> bool:
+    """Whether `whole` is `part`, and perhaps what a server's profile adds to that."""
+    if isinstance(part, dict) and isinstance(whole, dict):
+        return all(_is_within(value, whole.get(key, False)) for key, value in part.items())
+    if isinstance(part, list) and isinstance(whole, list):
+        return len(part) <= len(whole) and all(map(_is_within, part, whole))
+    return bool(part == whole)
 
 
 def _reply_ending(adapter: Adapter, row: Entry, case: Case | None) -> Ending:
-    status, failure = row["status"], row.get("failure")
+    status, request = row["status"], case.request if case else None
     try:
-        return adapter.parse(
-            status or 200, body_bytes(row), case.request if case else None, stream=is_stream(row)
-        )
+        ending: Ending = adapter.parse(status or 200, body_bytes(row), request, stream=is_stream(row))
     except AdapterError as error:
-        if failure is None or error.reason not in ("incomplete", "malformed"):
-            return error
-        reason, details = failure["reason"], {"status": status, "raw": error.raw, "partial": error.partial}
-        return AdapterError(kind_of(reason, status), failure["message"], reason=reason, **details)
+        ending = error
+    if "error" not in row:
+        if not _broke_off(adapter, row):
+            return ending
+        row = row | row["failure"] | {"error": kind_of(row["failure"]["reason"], status)}
+    if isinstance(ending, ChatResult):
+        said = Partial(ending.text, ending.thinking, ending.tool_calls)
+        return error_of(row, status=status, raw=row["body"], partial=said)
+    return error_of(row, status=status, raw=ending.raw, partial=ending.partial, feature=ending.feature)
+
+
+def _broke_off(adapter: Adapter, row: Entry) -> bool:
+    """Whether a row's `failure` ended its call. It does not after an error status, or a stream's end."""
+    if "failure" not in row or row["status"] not in (None, 200):
+        return False
+    if not (is_stream(row) and row["body"]):
+        return True
+    decoder = Reading(adapter, None).decoder()
+    decoder.feed(body_bytes(row))
+    return not decoder.done
 
 
 def outcome_of(ending: Ending) -> dict[str, Any]:
     if isinstance(ending, AdapterError):
-        return {"error": ending.kind, "reason": ending.reason, "message": ending.message}
+        return error_keys(ending)
     outcome: dict[str, Any] = {
         "text": ending.text,
         "finish": ending.finish,

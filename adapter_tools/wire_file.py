@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, NamedTuple
+
+from adapters import AdapterError
 
 from .files import StrPath, check_format_version, read_json
 
@@ -11,9 +14,10 @@ Entry = dict[str, Any]
 
 _LABELS = {"model": str, "adapter": str, "case": str}
 _REPLY = {"status": (int, type(None)), "body": str}
+_ERROR = {"error": str, "reason": str, "message": str}
 _REQUIRED: dict[str, dict[str, Any]] = {
     "rows": _LABELS | _REPLY | {"request": dict},
-    "unsent": _LABELS | {"error": str, "reason": str, "message": str},
+    "unsent": _LABELS | _ERROR,
     "lookups": _REPLY | {"path": str},
 }
 _OPTIONAL: dict[str, Any] = {
@@ -23,7 +27,6 @@ _OPTIONAL: dict[str, Any] = {
     "headers": dict,
     "failure": dict,
     "times": int,
-    "stream": bool,
 }
 
 
@@ -31,11 +34,10 @@ class Recording(NamedTuple):
     environment: dict[str, Any]
     #: Chat requests and their replies.
     rows: list[Entry]
-    #: Cases that the adapter stopped before their request was sent.
+    #: Calls that the adapter stopped before their request was sent.
     unsent: list[Entry]
-    #: What the adapters asked the server besides: its version, its models, and prompt checks.
+    #: What the adapters asked the server besides: its version, its models, prompt checks, raw sends.
     lookups: list[Entry]
-    recorded_on: str | None = None
 
 
 def load(path: StrPath) -> Recording:
@@ -60,13 +62,14 @@ def from_document(document: Any, path: StrPath = "the recording") -> Recording:
         for number, entry in enumerate(entries):
             if problem := _problem_with(entry, required):
                 raise ValueError(f"{path} is damaged: {section}[{number}] {problem}")
-    sections = (document.get(section, []) for section in _REQUIRED)
-    return Recording(environment, *sections)._replace(recorded_on=document.get("recorded_on"))
+    return Recording(environment, *(document.get(section, []) for section in _REQUIRED))
 
 
 def _problem_with(entry: Any, required: dict[str, Any]) -> str | None:
     if not isinstance(entry, dict):
         return "is not an object"
+    if "error" in entry:
+        required = required | _ERROR
     for key, kinds in (required | _OPTIONAL).items():
         if key not in entry and key in required:
             return f"has no {key}"
@@ -79,9 +82,40 @@ def _problem_with(entry: Any, required: dict[str, Any]) -> str | None:
     failure = entry.get("failure")
     if failure is not None and not all(isinstance(failure.get(key), str) for key in ("reason", "message")):
         return "has a failure without a reason and a message"
-    if "status" in required and entry["status"] is None and failure is None:
+    if "model" in required and not (entry["model"].strip() and entry["model"].isprintable()):
+        return "has a model that is no name"
+    # A row's path serves as a base URL, where these characters would mean something else.
+    if not re.fullmatch("(?!.*[@?#])(/[!-~]*)?" if "model" in required else "/[!-~]*", entry.get("path", "")):
+        return "has a path that is not a URL's"
+    if "error" in entry:
+        try:
+            error_of(entry)
+        except ValueError:
+            return f"has an error of the unknown kind {entry['error']!r}"
+    if "status" in required:
+        return _problem_with_reply(entry)
+    return "has a status, though it was never sent" if "status" in entry else None
+
+
+def _problem_with_reply(entry: Entry) -> str | None:
+    if entry["status"] is None and "failure" not in entry:
         return "has neither a status nor a failure"
+    if entry["status"] is not None and not 100 <= entry["status"] <= 999:
+        return "has a status that is not HTTP's"
+    try:
+        body_bytes(entry)
+    except UnicodeEncodeError:
+        return "has a body with a surrogate that stands for no byte"
     return None
+
+
+def error_keys(error: AdapterError) -> dict[str, str]:
+    return {"error": error.kind, "reason": error.reason, "message": error.message}
+
+
+def error_of(entry: Entry, **details: Any) -> AdapterError:
+    """The error that an entry's call ended in when it was recorded."""
+    return AdapterError(entry["error"], entry["message"], reason=entry["reason"], **details)
 
 
 def body_bytes(entry: Entry) -> bytes:

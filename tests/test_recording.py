@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import socket
 import tempfile
 import unittest
 from concurrent.futures import ThreadPoolExecutor
@@ -10,10 +11,13 @@ from pathlib import Path
 from unittest import mock
 
 import record_wire
+from adapter_tools import wire_file
+from adapter_tools.cases import CASES, PERSON, WEATHER, ask
 from adapter_tools.recording import Recorder, Replay, ReplayMiss
-from adapter_tools.report import outcome_of
+from adapter_tools.report import Player, disagreements, make_report, outcome_of
 from adapter_tools.ways import STREAMED, WAYS, run
 from adapters import ADAPTERS, AdapterError, ChatRequest, OllamaChatAdapter, OpenAICompatibleAdapter
+from tests import evidence
 from tests.loopback import (
     CHUNKED,
     CLOSE,
@@ -135,6 +139,114 @@ class RoundTrip(RecordingTest):
         self.assertEqual((self.path.read_text(), list(self.folder.iterdir())), ("old", [self.path]))
 
 
+class Endings(RecordingTest):
+    def endings(self):
+        player = Player(wire_file.load(self.path))
+        return {entry["case"]: player.ending(entry) for entry in player.entries()}
+
+    def test_a_call_that_failed_live_fails_when_it_is_read(self):
+        requests = (
+            ChatRequest("Hi", schema=PERSON),
+            ChatRequest("Hi", context_tokens=512),
+            ChatRequest("Hi", stop="llo"),
+            ChatRequest("Hi", tools=[WEATHER], tool_choice="required"),
+        )
+        for way in WAYS:
+            with Recorder(self.path) as transport:
+                adapter = OpenAICompatibleAdapter(self.server.url, server="generic", transport=transport)
+                live = [run(way, adapter, "m", request).ending for request in requests]
+            read = [ending for _, ending in sorted(self.endings().items())]
+            self.assertEqual(list(map(outcome_of, read)), list(map(outcome_of, live)))
+            self.assertEqual([each.partial for each in read], [each.partial for each in live])
+            self.assertEqual([entry["case"] for entry in self.stored()["unsent"]], ["call-2"])
+
+    def test_a_failure_counts_unless_the_stream_had_ended(self):
+        lost = {"case": "own", "failure": {"reason": "cut", "message": "lost"}}
+        stream = evidence.row("stream", evidence.OPENAI)
+        for entry, reason in (
+            (evidence.row(), "cut"),
+            (stream | {"body": stream["body"].replace("data: [DONE]", "")}, "cut"),
+            (stream, None),
+        ):
+            self.assertEqual(outcome_of(Player(evidence.cut()).ending(entry | lost)).get("reason"), reason)
+
+    def test_bare_rows_are_held_to_their_case_only_if_they_asked_it(self):
+        document = evidence.minimal(*evidence.recording().rows)
+        self.assertEqual(disagreements(make_report(wire_file.from_document(document))), [])
+        (whole,) = evidence.minimal(evidence.faulty(evidence.row("output-limit"), eval_count=40))["rows"]
+        other = whole | {"request": whole["request"] | {"messages": [{"role": "user", "content": "Other"}]}}
+        outcomes = [outcome_of(Player(evidence.cut()).ending(each)) for each in (whole, other)]
+        self.assertEqual([each.get("error") for each in outcomes], ["unsupported", None])
+
+    def test_a_raw_send_is_replayed_and_is_no_call(self):
+        with Recorder(self.path) as transport:
+            adapter = OpenAICompatibleAdapter(self.server.url, server="generic", transport=transport)
+            adapter.complete("m", ASK)
+            live = adapter.send("/props")
+        self.assertEqual([each.text for each in self.endings().values()], ["Héllo there"])
+        again = self.replayed(OpenAICompatibleAdapter)
+        self.assertEqual((again.send("/props").body, again.complete("m", ASK).finish), (live.body, "stop"))
+
+    def test_an_outage_that_the_application_catches_leaves_the_old_file(self):
+        self.path.write_text("old")
+        with socket.socket() as unused, self.assertWarnsRegex(UserWarning, "no server was reached"):
+            unused.bind(("127.0.0.1", 0))
+            with Recorder(self.path) as transport:
+                adapter = OllamaChatAdapter(f"127.0.0.1:{unused.getsockname()[1]}", transport=transport)
+                run("complete", adapter, "m", ASK)
+        self.assertEqual(self.path.read_text(), "old")
+
+    def test_a_short_key_is_removed_from_an_error_in_a_200(self):
+        error = json.dumps({"error": "bad key s3cr3t"}).encode()
+        for way, body in (("complete", error), ("stream", scripted_events("/api/chat", "Hi")[0] + error)):
+            self.server.script = http(body)
+            with Recorder(self.path) as transport:
+                settings = {"api_key": "s3cr3t", "server": "generic", "transport": transport}
+                run(way, OllamaChatAdapter(self.server.url, **settings), "m", ASK)
+            self.assertNotIn("s3cr3t", self.path.read_text())
+
+
+class ReplayingAnything(RecordingTest):
+    def test_a_named_server_and_a_call_that_was_never_sent(self):
+        for server, name in ((evidence.NEW, "ollama"), (evidence.LLAMA, "llama.cpp")):
+            for case in (CASES[each] for each in ("complete", "missing-model", "image")):
+                with Recorder(self.path, Replay(evidence.recording(server))) as transport:
+                    adapter = OpenAICompatibleAdapter("127.0.0.1", server=name, transport=transport)
+                    live = ask(adapter, evidence.MODEL, case)
+                replay = Replay(self.path)
+                first = (replay.recording.rows + replay.recording.unsent)[0]
+                adapter = ADAPTERS[first["adapter"]](replay.base_url, transport=replay)
+                self.assertEqual(outcome_of(ask(adapter, first["model"], case)), outcome_of(live))
+
+    def test_the_base_url_has_the_recorded_prefix(self):
+        for prefix, call in (("/api/v1", "complete"), ("/gateway", "complete"), ("/gateway", "server")):
+            self.server.script = http({}, 404)
+            with Recorder(self.path) as transport:
+                live = OpenAICompatibleAdapter(self.server.url + prefix, transport=transport)
+                live.server() if call == "server" else run(call, live, "m", ASK)
+            again = OpenAICompatibleAdapter(Replay(self.path).base_url)
+            self.assertEqual(again.url.split("/", 3)[3], live.url.split("/", 3)[3])
+
+    def test_a_profile_that_no_look_up_shows_is_named(self):
+        self.assertEqual(Replay(wire_file.Recording({"server": "openai"}, [], [], [])).server, "openai")
+        self.assertEqual(Replay(evidence.recording()).server, "auto")
+
+    def test_a_bare_recording_gives_its_ollama_version(self):
+        for api, format in ADAPTERS.items():
+            replay = Replay(wire_file.from_document(evidence.minimal(evidence.row(api=api))))
+            reply = format("127.0.0.1", transport=replay).complete(evidence.MODEL, CASES["complete"].request)
+            self.assertEqual(reply.evidence.server_version, "0.24.0")
+
+    def test_a_prompt_that_held_the_key_replays_without_it(self):
+        question = ChatRequest(f"Is {KEY} valid?")
+        with Recorder(self.path) as transport:
+            live = OllamaChatAdapter(self.server.url, api_key=KEY, transport=transport).complete(
+                "m", question
+            )
+        self.assertEqual(self.replayed().complete("m", question), live)
+        self.assertRaises(ReplayMiss, self.replayed().complete, "m", ChatRequest(f"Was {KEY} valid?"))
+
+
 class RecordWire(RecordingTest):
     def main(self, *words):
         out, err = io.StringIO(), io.StringIO()
@@ -169,7 +281,7 @@ class RecordWire(RecordingTest):
         self.assertRegex(out, "complete .* DISAGREE")
 
     def test_a_wrong_damaged_or_newer_file_is_named_as_such(self):
-        row = self.bare_rows()[0]
+        row, unsent = self.bare_rows()[0], evidence.row("image")
         for document, cause in (
             ([], "not a recording"),
             ({"manifests": []}, "it is a manifest"),
@@ -177,6 +289,12 @@ class RecordWire(RecordingTest):
             ({"rows": []}, "no rows"),
             ({"rows": [row | {"status": "200"}]}, r"rows\[0\] has a status of the wrong type"),
             ({"rows": [row | {"adapter": "other"}]}, "uses 'other'"),
+            ({"rows": [row | {"body": "\ud800"}]}, "damaged: .* surrogate"),
+            ({"rows": [row | {"path": "@x y"}]}, "damaged: .* path"),
+            ({"rows": [row | {"model": ""}]}, "damaged: .* model"),
+            ({"rows": [row | {"error": "http"}]}, "damaged: .* no reason"),
+            ({"rows": [], "unsent": [unsent | {"status": 200}]}, "damaged: .* status"),
+            ({"rows": [], "unsent": [unsent | {"error": "other"}]}, "damaged: .* kind"),
         ):
             status, _, err = self.report_on(document)
             self.assertEqual(status, 1)
@@ -205,3 +323,26 @@ class RecordWire(RecordingTest):
         healthy = self.server.script
         self.server.script = lambda r: http(b"", 503) if r.path == "/v1/messages" else healthy(r)
         self.assertEqual((self.record()[0], self.path.read_text()), (1, "old"))
+
+    def test_pure_failures_leave_the_previous_recording_whole(self):
+        self.path.write_text("old")
+        for status, message in ((500, "crash"), (404, "model 'm' not found"), (404, ""), (501, "")):
+            reply = http({"error": message}, status)
+            self.server.script = lambda r, reply=reply: reply if r.body else http(b"", 404)
+            self.assertEqual((self.record()[0], self.path.read_text()), (1, "old"))
+
+    def test_a_format_that_a_generic_server_lacks_is_skipped(self):
+        healthy = self.server.script
+        for status in (404, 405, 501):
+            lacking = http(b"", status)
+            self.server.script = lambda r, lacking=lacking: healthy(r) if "/v1/chat" in r.path else lacking
+            self.assertEqual(self.record()[0], 0)
+            self.assertEqual({row["adapter"] for row in self.stored()["rows"]}, {evidence.OPENAI})
+
+    def test_a_key_in_the_servers_version_never_reaches_the_file(self):
+        healthy, key = self.server.script, KEY * 5
+        version = http({"version": f"0.24.0 {key}"})
+        self.server.script = lambda r: version if r.path == "/api/version" else healthy(r)
+        with mock.patch.dict("os.environ", ADAPTER_API_KEY=key):
+            self.assertEqual(self.record()[0], 0)
+        self.assertNotIn(KEY, self.path.read_text())
