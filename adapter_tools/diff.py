@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple, TypeVar
 
+from adapter_wire.reply import over_limit
 from adapter_wire.text import dig, one_line
 from adapters import Adapter, AdapterError, ChatResult, Provenance
 
 from . import manifest, wire_file
-from .cases import Ending
+from .cases import Ending, escaped_limit
 from .files import StrPath, read_json
 from .manifest import Manifest
 from .probes import Finding, is_good
@@ -133,7 +134,13 @@ def _cases(player: Player) -> Side[tuple[Entry, Ending]]:
 def _case_moves(name: str, old: tuple[Entry, Ending], new: tuple[Entry, Ending]) -> Iterator[Move]:
     (_, before), (entry, after) = old, new
     if isinstance(before, ChatResult) and isinstance(after, ChatResult):
-        yield from _result_moves(before, after, _is_sampled(entry))
+        escaped = [escaped_limit(entry["case"], ending) for ending in (before, after)]
+        if escaped[0] != escaped[1]:
+            was, now = ("limit ignored" if each else "limit held" for each in escaped)
+            yield _kind(not escaped[0], not escaped[1]), was, now
+        else:
+            yield from _finish_moves(before, after, _is_sampled(entry))
+        yield from _result_moves(before, after)
     elif (was := _summary(before)) != (now := _summary(after)):
         kind = _kind(is_expected(*old), is_expected(*new))
         if kind == "changed" and {was, now} == {"result", "unsupported"}:  # a case may allow either
@@ -150,17 +157,22 @@ def _is_sampled(entry: Entry) -> bool:
     return 0 not in (dig(request, "temperature"), dig(request, "options", "temperature"))
 
 
-def _result_moves(old: ChatResult[object], new: ChatResult[object], is_sampled: bool) -> Iterator[Move]:
+def _finish_moves(old: ChatResult[object], new: ChatResult[object], is_sampled: bool) -> Iterator[Move]:
     """Wording is not compared, and nor is its length, unless that shows a limit no longer holding."""
     limit = old.output_tokens if old.finish == "length" else None
-    if limit and (new.output_tokens or 0) > limit + limit // 10 + 2:
+    if limit and over_limit(new.output_tokens or 0, limit):
         yield "REGRESSION", f"ended by the limit at {limit} tokens", f"{new.output_tokens} tokens"
     elif old.finish != new.finish and "tool" not in (old.finish, new.finish):
         is_chance = is_sampled and "unknown" not in (old.finish, new.finish)
+        # With no count, a reply that is now whole cannot be told from a limit that is now ignored.
+        is_unclear = (old.finish, new.finish) == ("length", "stop") and new.output_tokens is None
         order = ("unknown", "length", "stop").index
         is_worse = order(new.finish) < order(old.finish)
-        kind: Kind = "changed" if is_chance else _kind(is_worse, not is_worse)
+        kind: Kind = "changed" if is_chance or is_unclear else _kind(is_worse, not is_worse)
         yield kind, f"finish {old.finish}", f"finish {new.finish}"
+
+
+def _result_moves(old: ChatResult[object], new: ChatResult[object]) -> Iterator[Move]:
     if (was := _calls(old)) != (now := _calls(new)):
         yield "REGRESSION" if old.tool_calls else "changed", was, now
     if bool(old.thinking) != bool(new.thinking):

@@ -79,7 +79,7 @@ def require(
 
 
 def find(manifests: Iterable[Manifest], wanted: Provenance) -> Manifest | None:
-    """The latest manifest for exactly `wanted`. Raises if its format and model have only others."""
+    """The manifests for exactly `wanted`, as one. Raises if its format and model have only others."""
     alike = [m for m in manifests if (m.provenance.api, m.provenance.model) == (wanted.api, wanted.model)]
     alike.sort(key=lambda manifest: manifest.observed_at)
     nearest = min(reversed(alike), key=lambda m: len(provenance.moved(m.provenance, wanted)), default=None)
@@ -88,15 +88,25 @@ def find(manifests: Iterable[Manifest], wanted: Provenance) -> Manifest | None:
             f"since the manifest of {nearest.observed_at}: {', '.join(changes)}; run `adapters probe` again"
         )
         raise CapabilityError("stale", message, [change.partition(" ")[0] for change in changes])
-    return nearest
+    return nearest and _merged([each for each in alike if each.provenance == wanted])
 
 
-def check(manifest: Manifest | None, names: Iterable[str]) -> None:
+def _merged(manifests: Sequence[Manifest]) -> Manifest:
+    """Each probe's latest finding. Of two from one day the worse stands, so their order does not matter."""
+    findings = sorted(
+        (each.observed_at, not is_good(name, finding.state), finding, name)
+        for each in manifests
+        for name, finding in each.probes.items()
+    )
+    latest = max(manifests, key=lambda each: each.observed_at)
+    return latest._replace(probes={**latest.probes, **{name: finding for *_, finding, name in findings}})
+
+
+def check(manifest: Manifest, names: Iterable[str]) -> None:
     """Raise unless each of `names` is in a good state. What is known to be lacking is reported first."""
-    probes = manifest.probes if manifest else {}
     problems: dict[Problem, dict[str, str]] = {"unsupported": {}, "unknown": {}}
     for name in names:
-        if (finding := probes.get(name)) is None:
+        if (finding := manifest.probes.get(name)) is None:
             meant = [] if name in PROBES else get_close_matches(name, PROBES, 1)
             problems["unknown"][name] = f"{name} was never probed" + "".join(f" (try {m})" for m in meant)
         elif not is_good(name, finding.state):

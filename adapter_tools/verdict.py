@@ -12,7 +12,7 @@ from adapter_wire.text import dump_json, one_line
 from adapters import Adapter, AdapterError, Provenance
 
 from . import manifest, wire_file
-from .cases import CASES, Ending
+from .cases import CASES, Ending, escaped_limit
 from .manifest import CapabilityError, Manifest
 from .provenance import Recorded, missing
 from .report import Player, named_entries, outcome_of
@@ -60,7 +60,7 @@ def judge(
             assert ending is not None  # the mapping gate stops a format that is not known
             decided, expected = (
                 _last_gates(entry, ending),
-                is_expected(entry, ending) or _refused(entry, ending),
+                is_expected(entry, ending) or (player.case_of(entry) is not None and _refused(entry, ending)),
             )
         verdicts.append(Verdict(case, *decided, expected, provenance, names, ending, entry))
     return verdicts
@@ -83,6 +83,8 @@ def _first_gates(
     for name in names:
         if why := manifest.unmapped(format, _profile_of(provenance), name):
             return "UNSUPPORTED", "mapping", why
+    if measured is None:
+        return "UNKNOWN", "capability", f"there is no manifest for {provenance.model} on {provenance.api}"
     try:
         manifest.check(measured, names)
     except CapabilityError as error:
@@ -91,6 +93,8 @@ def _first_gates(
 
 
 def _last_gates(entry: Entry, ending: Ending) -> tuple[str, Gate, str]:
+    if escaped_limit(entry["case"], ending):
+        return "FAILED", "terminal", "the reply was not cut by its output limit"
     if not isinstance(ending, AdapterError):
         if ending.input_tokens is None or ending.output_tokens is None:
             return "PASS_USAGE_UNKNOWN", "usage", "the server did not give both token counts"
@@ -105,11 +109,12 @@ def _last_gates(entry: Entry, ending: Ending) -> tuple[str, Gate, str]:
 def is_expected(entry: Entry, ending: Ending) -> bool:
     """Whether a sound server ends this entry's case so. A user's own case expects a result."""
     expects = CASES[entry["case"]].expects if entry["case"] in CASES else ("result",)
-    return (ending.reason if isinstance(ending, AdapterError) else "result") in expects
+    ended_so = (ending.reason if isinstance(ending, AdapterError) else "result") in expects
+    return ended_so and not escaped_limit(entry["case"], ending)
 
 
 def _refused(entry: Entry, ending: Ending) -> bool:
-    """The adapter declined to send it, so it is no exchange. Requiring the feature makes that a failure."""
+    """The adapter declined a case, so it is no exchange. Requiring the feature makes that a failure."""
     return "status" not in entry and isinstance(ending, AdapterError) and ending.kind == "unsupported"
 
 

@@ -95,6 +95,12 @@ class Recordings(evidence.FileTest):
         self.assertEqual(self.moved(row(), faulty(row(), prompt_eval_count=999)), ["changed"])
         self.assertEqual(self.moved(faulty(row(), eval_count=None), row()), ["improved"])
 
+    def test_a_lost_limit_shows_without_a_count(self):
+        held = faulty(row("output-limit"), eval_count=None)
+        self.assertEqual(self.moved(held, faulty(held, done_reason="stop")), ["REGRESSION"])
+        other = faulty(row(), eval_count=None, done_reason="length")
+        self.assertEqual(self.moved(other, faulty(other, done_reason="stop")), ["changed"])
+
     def test_a_case_that_is_gone(self):
         self.assertEqual(kinds(diff.of_recordings(cut(row(), row("stop")), cut(row()))), ["REGRESSION"])
 

@@ -3,12 +3,13 @@
 import json
 
 from adapter_tools import cli, wire_file
-from adapter_tools.cases import CASES
+from adapter_tools.cases import CASES, ask
+from adapter_tools.probes import Finding
 from adapter_tools.recording import Recorder, Replay
 from adapter_tools.verdict import judge
 from adapters import OllamaChatAdapter
 from tests import evidence
-from tests.evidence import ANTHROPIC, LLAMA, MODEL, NEW, OLD, OPENAI, cut, faulty, manifests, row
+from tests.evidence import ANTHROPIC, LLAMA, MODEL, NATIVE, NEW, OLD, OPENAI, cut, faulty, manifests, row
 
 
 class VerdictTest(evidence.FileTest):
@@ -88,6 +89,32 @@ class Gates(VerdictTest):
     def test_a_reply_with_text_and_no_end(self):
         cut_short = faulty(row(), done=False, done_reason=None)
         self.assertFalse(self.decided(cut(cut_short), "FAILED", "terminal").expected)
+
+    def test_a_limit_that_did_not_hold_and_no_count(self):
+        whole = faulty(row("output-limit"), done_reason="stop", eval_count=None)
+        self.assertFalse(self.decided(cut(whole), "FAILED", "terminal").expected)
+
+    def test_an_unrelated_manifest_passes_nothing(self):
+        self.assertFalse(self.decided(cut(row()), "UNKNOWN", "capability", server=LLAMA).expected)
+
+    def test_partial_manifests_count_in_any_order(self):
+        (measured,) = (m for m in manifests() if (m.provenance.api, m.provenance.model) == (NATIVE, MODEL))
+        seed, stop, no_stop = (
+            measured._replace(probes={name: Finding(state, "")})
+            for name, state in (("seed", "supported"), ("stop", "supported"), ("stop", "ignored"))
+        )
+        for parts, state in (
+            ([seed, stop], "PASS"),
+            ([seed, stop, no_stop], "UNSUPPORTED"),
+            ([seed, stop, no_stop._replace(observed_at="2001-01-01")], "PASS"),
+        ):
+            for ordered in (parts, parts[::-1]):
+                self.assertEqual(judge(cut(row()), ordered, ["seed", "stop"])[0].state, state)
+
+    def test_a_users_call_that_was_refused_is_not_expected(self):
+        with Recorder(path := self.folder / "own.json", Replay(evidence.recording())) as transport:
+            ask(OllamaChatAdapter(transport=transport), MODEL, CASES["image"])
+        self.assertFalse(self.decided(wire_file.load(path), "UNSUPPORTED", "terminal").expected)
 
     def test_llama_server_is_identified_by_its_fingerprint(self):
         recording = cut(row(api=OPENAI, server=LLAMA), server=LLAMA)
