@@ -11,12 +11,13 @@ from adapter_wire.text import one_line
 from adapters import ADAPTERS, Adapter, AdapterError, OpenAICompatibleAdapter
 
 from . import manifest, matrix, provenance
+from .cases import is_not_served
 from .files import check_writable
 from .manifest import Manifest
 from .options import add_server_options, choose_model, settings_of
 from .probes import PROBES, Finding
 from .terminal import show_progress
-from .trial import Rejected, Trial, Undecided
+from .trial import Refused, Rejected, Trial, Undecided
 
 _EVIDENCE_LIMIT = 200
 
@@ -27,12 +28,9 @@ class NotServed(AdapterError):
 
 def measure(adapter: Adapter, model: str, names: Sequence[str] = ()) -> Manifest:
     """Run the probes in `names`, by default all that the format has. A failed run raises AdapterError."""
+    if not (chosen := _chosen(adapter.name, names)):
+        raise ValueError(f"{adapter.name} has no probe named {' or '.join(names)}")
     before = provenance.live(adapter, model)
-    chosen = [
-        name
-        for name, probe in PROBES.items()
-        if (name in names or not names) and (probe.apis is None or adapter.name in probe.apis)
-    ]
     findings = {}
     try:
         trial = _begin(adapter, model)
@@ -48,11 +46,19 @@ def measure(adapter: Adapter, model: str, names: Sequence[str] = ()) -> Manifest
     return Manifest(before, date.today().isoformat(), findings)
 
 
+def _chosen(api: str, names: Sequence[str]) -> list[str]:
+    return [
+        name
+        for name, probe in PROBES.items()
+        if (name in names or not names) and (probe.apis is None or api in probe.apis)
+    ]
+
+
 def _begin(adapter: Adapter, model: str) -> Trial:
     try:
         return Trial(adapter, model)
     except AdapterError as error:
-        if error.reason != "wrong_path" and error.status != 501:
+        if not is_not_served(error):
             raise
         raise NotServed(error.kind, error.message, reason=error.reason, status=error.status) from None
 
@@ -63,9 +69,9 @@ def _decide(trial: Trial, name: str) -> Finding:
     except Undecided as why:
         return Finding("unknown", str(why))
     except Rejected as refusal:
-        if refusal.error.reason == "context_overflow":
-            return Finding("unknown", f"the probe does not fit in the context: {refusal}")
         return Finding("rejected", str(refusal))
+    except Refused as refusal:
+        return Finding("unknown", f"a request was refused, and perhaps not for this field: {refusal}")
     except AdapterError as error:
         error.message = f"while probing {name} on {trial.adapter.name}: {error.message}"
         raise
@@ -86,6 +92,8 @@ def run(arguments: Namespace) -> int:
         check_writable(arguments.out)
     settings = settings_of(arguments)
     formats = [ADAPTERS[api] for api in dict.fromkeys(arguments.api or ADAPTERS)]
+    # If no format has any of the probes, the first is kept, for `measure` to say so.
+    formats = [format for format in formats if _chosen(format.name, arguments.probe)] or formats[:1]
     with (formats[0] if arguments.api else OpenAICompatibleAdapter)(**settings) as adapter:
         models = dict.fromkeys(arguments.model or [choose_model(adapter)])
     manifests = []

@@ -12,11 +12,12 @@ from typing import Any, Literal, NamedTuple
 
 from adapter_wire.declared import positive
 from adapter_wire.profiles import ANTHROPIC, NATIVE, OPENAI, PLAIN
+from adapter_wire.reply import over_limit
 from adapter_wire.text import dig, dump_json, load_json
 from adapters import AdapterError, Message, Tool
 
-from .cases import CASES, WEATHER
-from .trial import Heard, Rejected, Trial, Undecided, control
+from .cases import CASES, WEATHER, is_not_served
+from .trial import Heard, Refused, Rejected, Trial, Undecided, blaming, control, repeats
 
 State = Literal["supported", "ignored", "rejected", "unknown"]
 
@@ -35,7 +36,6 @@ def _effect(shown: object, evidence: str) -> Finding:
 # Its answer is over the limit, and still ends soon on a server that ignores the limit.
 _SHORT = (("system", "Answer in one short sentence."), ("user", "What does HTTP stand for?"))
 _LIMIT = 3
-_COUNTING_SLACK = 2
 _LONGEST_TOKEN = 20
 
 
@@ -43,10 +43,12 @@ def _limit(trial: Trial, field: str | None = None) -> Finding:
     body = trial.body(messages=_SHORT, max_tokens=_LIMIT)
     if field:
         body[field] = body.pop(trial.dialect.limit_field)
-    heard = trial.send(body)
+    # The control has the usual field. If that is refused, it is for the value: the plain request has it too.
+    with blaming(lambda: trial.ask(messages=_SHORT, max_tokens=_LIMIT)):
+        heard = trial.send(body)
     count = heard.output_tokens
     size = f"{count} tokens" if count else f"{len(heard.output)} characters"
-    if (count or 0) > _LIMIT + _COUNTING_SLACK or len(heard.output) > _LIMIT * _LONGEST_TOKEN:
+    if over_limit(count or 0, _LIMIT) or len(heard.output) > _LIMIT * _LONGEST_TOKEN:
         return Finding("ignored", f"a limit of {_LIMIT} gave {size}")
     if not heard.at_limit:
         raise Undecided(f"the reply ended after {size}, and not for the limit of {_LIMIT}")
@@ -62,7 +64,7 @@ def _stop(trial: Trial) -> Finding:
     stop = next((word for word in words if whole.text.strip().find(word) > 0), None)
     if stop is None:
         raise Undecided("the control reply is too short to take a stop string from")
-    heard = trial.ask(stop=(stop,), **settings)
+    heard = trial.attempt({"stop": (stop,)}, **settings)
     if heard.text.partition(stop)[2].strip():
         return Finding("ignored", "the reply went on past the stop string")
     if heard.at_limit or not whole.output.startswith(heard.output.rstrip()):
@@ -86,7 +88,9 @@ def _context_overflow(trial: Trial) -> Finding:
     turns = (("user", "word " * words), ("assistant", "Noted."), ("user", "Say yes."))
     try:
         counted = trial.ask(messages=turns, max_tokens=1).input_tokens
-    except Rejected as refusal:
+    except Refused as refusal:
+        if refusal.error.reason != "context_overflow":
+            raise Undecided(f"the request was refused, but not for the context: {refusal}") from None
         return Finding("rejected", str(refusal))
     if counted is None:
         raise Undecided("the reply has no input count to show whether the prompt was cut")
@@ -100,13 +104,19 @@ def _context_overflow(trial: Trial) -> Finding:
 def _model_name(trial: Trial) -> Finding:
     try:
         trial.ask({"model": "no-such-model"}, max_tokens=1)
-    except Rejected as refusal:
-        return Finding("supported", f"an unknown name is refused: {refusal}")
-    except AdapterError as error:
-        if error.reason not in ("model_not_found", "wrong_path") and error.status != 403:
+        return Finding("ignored", "an unknown name was answered")
+    except Refused as refusal:
+        if "model" not in str(refusal).lower():
+            raise Undecided(f"the request was refused, but not for its model: {refusal}") from None
+        error = refusal.error
+    except AdapterError as failure:
+        if failure.reason not in ("model_not_found", "wrong_path") and failure.status != 403:
             raise
-        return Finding("supported", f"an unknown name is refused: {Rejected(error)}")
-    return Finding("ignored", "an unknown name was answered")
+        error = failure
+    if error.reason != "model_not_found":
+        with control():
+            trial.ask(max_tokens=1)
+    return Finding("supported", f"an unknown name is refused: {Refused(error)}")
 
 
 # Sampling
@@ -116,9 +126,7 @@ _NOT_RANDOM = "replies are the same even at temperature 1, so there is no random
 
 
 def _sample(trial: Trial, name: str, value: object, temperature: float, **changes: Any) -> str:
-    body = trial.body(temperature=temperature, **changes)
-    (body["options"] if trial.adapter.name == NATIVE else body)[name] = value
-    return trial.send(body).output
+    return trial.attempt_raw({name: value}, is_option=True, temperature=temperature, **changes).output
 
 
 def _check_comparable(trial: Trial, needs_randomness: bool) -> None:
@@ -127,7 +135,12 @@ def _check_comparable(trial: Trial, needs_randomness: bool) -> None:
             raise Undecided(_NOT_REPEATABLE)
         if needs_randomness and not trial.is_random:
             raise Undecided(_NOT_RANDOM)
-        trial.warm()
+
+
+def _begin_sampling(trial: Trial, name: str, value: object, temperature: float) -> None:
+    """One token shows a refusal, even where replies cannot be compared, and warms the prompt cache."""
+    _sample(trial, name, value, temperature, max_tokens=1)
+    _check_comparable(trial, needs_randomness=temperature > 0)
 
 
 def _temperature(trial: Trial) -> Finding:
@@ -139,10 +152,9 @@ def _temperature(trial: Trial) -> Finding:
 
 
 def _seed(trial: Trial) -> Finding:
-    _sample(trial, "seed", 1, 1.0, max_tokens=1)  # a refusal needs no control
-    _check_comparable(trial, needs_randomness=True)
-    first, second, *again = (_sample(trial, "seed", seed, 1.0) for seed in (1, 2, 1, 2))
-    if again != [first, second]:
+    _begin_sampling(trial, "seed", 1, 1.0)
+    first, second = (_sample(trial, "seed", seed, 1.0) for seed in (1, 2))
+    if _sample(trial, "seed", 1, 1.0) != first or _sample(trial, "seed", 2, 1.0) != second:
         return Finding("ignored", "the same seed gave different replies")
     if first == second:
         raise Undecided("two seeds gave the same reply")
@@ -151,16 +163,14 @@ def _seed(trial: Trial) -> Finding:
 
 def _narrowing(name: str, value: float, trial: Trial) -> Finding:
     """For a value that leaves one token to choose from."""
-    _sample(trial, name, value, 1.0, max_tokens=1)
-    _check_comparable(trial, needs_randomness=True)
-    repeats = len({_sample(trial, name, value, 1.0) for _ in range(3)}) == 1
-    return _effect(repeats, f"at {value}, replies at temperature 1 {'repeat' if repeats else 'still differ'}")
+    _begin_sampling(trial, name, value, 1.0)
+    equal = repeats(lambda: _sample(trial, name, value, 1.0))
+    return _effect(equal, f"at {value}, replies at temperature 1 {'repeat' if equal else 'still differ'}")
 
 
 def _shifting(name: str, one: object, other: object, trial: Trial) -> Finding:
     """For two values that pull the likeliest tokens in opposite directions."""
-    _sample(trial, name, one, 0.0, max_tokens=1)
-    _check_comparable(trial, needs_randomness=False)
+    _begin_sampling(trial, name, one, 0.0)
     differ = _sample(trial, name, one, 0.0) != _sample(trial, name, other, 0.0)
     values = f"{dump_json(one)} and {dump_json(other)}"
     return _effect(differ, f"{values} gave {'different replies' if differ else 'the same reply'}")
@@ -176,7 +186,7 @@ def _two_choices(document: Any) -> Finding:
 
 
 def _n(trial: Trial) -> Finding:
-    return _two_choices(trial.ask({"n": 2}, max_tokens=2, temperature=1.0).document)
+    return _two_choices(trial.attempt_raw({"n": 2}, max_tokens=2, temperature=1.0).document)
 
 
 def _has_logprobs(document: Any) -> Finding:
@@ -186,7 +196,7 @@ def _has_logprobs(document: Any) -> Finding:
 
 
 def _logprobs(trial: Trial) -> Finding:
-    return _has_logprobs(trial.ask({"logprobs": True}, max_tokens=4 + trial.room).document)
+    return _has_logprobs(trial.attempt_raw({"logprobs": True}, max_tokens=4 + trial.room).document)
 
 
 # The prompt never mentions these, so only the schema can put them in a reply.
@@ -200,7 +210,7 @@ _SCHEMA = {
 
 
 def _json_schema(trial: Trial) -> Finding:
-    heard = trial.ask(messages=_SHORT, max_tokens=40 + trial.room, schema=_SCHEMA)
+    heard = trial.attempt({"schema": _SCHEMA}, messages=_SHORT, max_tokens=40 + trial.room)
     with suppress(ValueError):
         if load_json(heard.text) == {_KEY: _VALUE}:
             return Finding("supported", "the reply is the one value that the schema allows")
@@ -209,17 +219,23 @@ def _json_schema(trial: Trial) -> Finding:
     return Finding("ignored", "the reply does not fit the schema")
 
 
-def _stream(trial: Trial) -> Finding:
+def _plain_stream(trial: Trial) -> Heard:
     body = trial.body(stream=True, max_tokens=4)
     body.pop("stream_options", None)
-    streamed = trial.send(body).events > 1
+    return trial.send(body)
+
+
+def _stream(trial: Trial) -> Finding:
+    with blaming(lambda: trial.ask(max_tokens=4)):
+        streamed = _plain_stream(trial).events > 1
     return _effect(streamed, "the reply came as several events" if streamed else "the reply came whole")
 
 
 def _stream_usage(trial: Trial) -> Finding:
     _build_on(trial, "stream")
     asked = {"stream_options": {"include_usage": True}} if trial.adapter.name == OPENAI else None
-    heard = trial.ask(asked, stream=True, max_tokens=4)
+    with blaming(lambda: _plain_stream(trial)):
+        heard = trial.ask(asked, stream=True, max_tokens=4)
     counted = heard.input_tokens and heard.output_tokens
     return _effect(counted, "the stream has both counts" if counted else "the stream lacks a count")
 
@@ -237,7 +253,10 @@ _WEATHER_QUESTION = "What is the weather in Paris?"
 
 def _offer(trial: Trial, question: object, choice: str = "auto") -> Heard:
     tools = (WEATHER, _CLOCK)  # the same every time, so that the server's prompt cache holds them
-    return trial.ask(messages=question, max_tokens=64 + trial.room, tools=tools, tool_choice=choice)
+    settings: dict[str, Any] = {"messages": question, "max_tokens": 64 + trial.room}
+    if choice == "auto":
+        return trial.attempt({"tools": tools}, **settings)
+    return trial.attempt({"tool_choice": choice}, tools=tools, **settings)
 
 
 def _tools(trial: Trial) -> Finding:
@@ -282,8 +301,10 @@ def _tool_choice_required(trial: Trial) -> Finding:
 def _think(trial: Trial, think: bool | None, fields: dict[str, Any] | None = None) -> bool:
     # Anthropic's own rules, which Ollama and llama-server do not have: a limit over the least budget.
     is_strict = think and trial.adapter.name == ANTHROPIC and not trial.profile.lookups
-    settings = {"max_tokens": 1100, "temperature": None} if is_strict else {"max_tokens": 16}
-    return trial.ask(fields, messages="What is the capital of France?", think=think, **settings).thought
+    settings: dict[str, Any] = {"max_tokens": 1100, "temperature": None} if is_strict else {"max_tokens": 16}
+    settings["messages"] = "What is the capital of France?"
+    with blaming(lambda: trial.ask(think=None, **settings)):
+        return trial.ask(fields, think=think, **settings).thought
 
 
 def _thinking(trial: Trial) -> Finding:
@@ -324,7 +345,8 @@ def _images(trial: Trial) -> Finding:
     red, blue = _square(b"\xff\0\0"), _square(b"\0\0\xff")
     with control():
         without = show().input_tokens
-    counted = show(red).input_tokens
+    with blaming(None):
+        counted = show(red).input_tokens
     added = None if counted is None or without is None else counted - without
     if added is not None and added >= _IMAGE_TOKENS:
         return Finding("supported", f"the image added {added} input tokens")
@@ -341,11 +363,15 @@ def _images(trial: Trial) -> Finding:
 # Other endpoints
 
 _PROMPT = "One, two, three,"
+_STRINGS = ("one", "two")
 
 
 def _complete(trial: Trial, **fields: Any) -> Any:
     _build_on(trial, "completions")
-    return trial.post("/v1/completions", prompt=_PROMPT, max_tokens=_LIMIT, **fields)
+    post = partial(trial.post, "/v1/completions", prompt=_PROMPT, max_tokens=_LIMIT)
+    # With no field it is the endpoint that is probed, and the control takes the same limit to chat.
+    with blaming(post if fields else lambda: trial.ask(max_tokens=_LIMIT)):
+        return post(**fields)
 
 
 def _completions(trial: Trial) -> Finding:
@@ -360,7 +386,7 @@ def _echo(trial: Trial) -> Finding:
 
 def _best_of(trial: Trial) -> Finding:
     count = positive(dig(_complete(trial, best_of=3), "usage", "completion_tokens")) or 0
-    if count > _LIMIT + _COUNTING_SLACK:
+    if over_limit(count, _LIMIT):
         return Finding("supported", f"3 candidates of {_LIMIT} tokens were counted as {count}")
     try:
         _complete(trial, best_of="many")
@@ -370,7 +396,15 @@ def _best_of(trial: Trial) -> Finding:
 
 
 def _embeddings(given: object, trial: Trial) -> Finding:
-    vectors = dig(trial.post("/v1/embeddings", input=given), "data")
+    def embed_strings() -> None:
+        try:
+            trial.post("/v1/embeddings", input=_STRINGS)
+        except Refused as refusal:
+            if not is_not_served(refusal.error):  # with no endpoint, every kind of input is rejected
+                raise
+
+    with blaming(None if given is _STRINGS else embed_strings):
+        vectors = dig(trial.post("/v1/embeddings", input=given), "data")
     count = sum(bool(dig(each, "embedding")) for each in vectors) if type(vectors) is list else 0
     return _effect(count == 2, f"2 inputs gave {count} vectors")
 
@@ -416,7 +450,7 @@ PROBES = {
     "completions_best_of": Probe(_best_of, (OPENAI,)),
     "completions_n": Probe(lambda trial: _two_choices(_complete(trial, n=2)), (OPENAI,)),
     "completions_logprobs": Probe(lambda trial: _has_logprobs(_complete(trial, logprobs=1)), (OPENAI,)),
-    "embeddings": Probe(partial(_embeddings, ["one", "two"]), (OPENAI,)),
+    "embeddings": Probe(partial(_embeddings, _STRINGS), (OPENAI,)),
     "embeddings_tokens": Probe(partial(_embeddings, [[100, 200, 300], [400, 500]]), (OPENAI,)),
 }
 

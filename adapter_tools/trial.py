@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -13,7 +13,7 @@ from adapter_wire.call import Reading
 from adapter_wire.declared import loaded_windows, positive, set_window
 from adapter_wire.decoder import FRAMINGS
 from adapter_wire.faults import Fault, error_in, read_error
-from adapter_wire.profiles import PLAIN
+from adapter_wire.profiles import NATIVE, PLAIN
 from adapter_wire.server import document_of
 from adapter_wire.text import dig, load_json
 from adapters import Adapter, AdapterError, ChatRequest, result, validate
@@ -27,13 +27,17 @@ _THINKING_ROOM = 1024
 _REPEATS = 3
 
 
-class Rejected(Exception):
-    """The server refused the field. The message is the evidence."""
+class Refused(Exception):
+    """The server refused a request, for any part of it. The message is the evidence."""
 
     def __init__(self, error: AdapterError) -> None:
         # The error's own message has the server's address, and advice that is not about a probe.
         super().__init__(str(read_error(error.status or 200, (error.raw or "").encode())))
         self.error = error
+
+
+class Rejected(Refused):
+    """The refusal is known to be of the field being probed."""
 
 
 class Undecided(Exception):
@@ -66,8 +70,31 @@ def control() -> Iterator[None]:
     """Around requests that lack the field being probed, whose refusal says nothing about it."""
     try:
         yield
-    except Rejected as refusal:
+    except Refused as refusal:
         raise Undecided(f"the control request was refused: {refusal}") from None
+
+
+@contextmanager
+def blaming(send_control: Callable[[], object] | None) -> Iterator[None]:
+    """Around a request with the field. Its refusal is the field's only if the control is then accepted.
+
+    None stands for a control that has been accepted already, or a request that has nothing else to blame.
+    """
+    try:
+        yield
+    except Refused as refusal:
+        if refusal.error.reason == "context_overflow" or refusal.error.status == 413:
+            raise Undecided(f"the probe is too large for this server: {refusal}") from None
+        if send_control is not None:
+            with control():
+                send_control()
+        raise Rejected(refusal.error) from None
+
+
+def repeats(ask: Callable[[], str]) -> bool:
+    """Whether a few replies are all equal. It stops asking at the first that is not."""
+    first = ask()
+    return all(ask() == first for _ in range(_REPEATS - 1))
 
 
 class Trial:
@@ -89,7 +116,7 @@ class Trial:
             self._plain = replace(_OPEN_ENDED, top_p=self.profile.default_top_p, **concession)
             try:
                 return self.ask()
-            except Rejected as refusal:
+            except Refused as refusal:
                 error = refusal.error
         raise error
 
@@ -100,6 +127,18 @@ class Trial:
     def ask(self, fields: Mapping[str, Any] | None = None, **changes: Any) -> Heard:
         """Send `body(**changes)` with raw `fields` added."""
         return self.send(self.body(**changes) | dict(fields or {}))
+
+    def attempt(self, setting: Mapping[str, Any], **changes: Any) -> Heard:
+        """Ask with the ChatRequest fields in `setting`, which are the ones being probed."""
+        with blaming(lambda: self.ask(**changes)):
+            return self.ask(**{**changes, **setting})
+
+    def attempt_raw(self, fields: Mapping[str, Any], *, is_option: bool = False, **changes: Any) -> Heard:
+        """The same for raw fields. The native format keeps a sampler's options apart from the rest."""
+        body = self.body(**changes)
+        (body["options"] if is_option and self.adapter.name == NATIVE else body).update(fields)
+        with blaming(lambda: self.ask(**changes)):
+            return self.send(body)
 
     def send(self, body: Mapping[str, Any]) -> Heard:
         adapter = self.adapter
@@ -135,7 +174,7 @@ class Trial:
         self.ask(**changes)
 
     def _repeats(self, temperature: float) -> bool:
-        return len({self.ask(temperature=temperature).output for _ in range(_REPEATS)}) == 1
+        return repeats(lambda: self.attempt({"temperature": temperature}, temperature=None).output)
 
     @cached_property
     def is_repeatable(self) -> bool:
@@ -172,7 +211,7 @@ def _is_limit(finish: str | None) -> bool:
 
 @contextmanager
 def _refusals(body: Mapping[str, Any], optional_path: str = "") -> Iterator[None]:
-    """Turn an error about the request into Rejected. Any other says nothing, and fails the run."""
+    """Turn an error about the request into Refused. Any other says nothing, and fails the run."""
     try:
         yield
     except AdapterError as error:
@@ -186,5 +225,5 @@ def _refusals(body: Mapping[str, Any], optional_path: str = "") -> Iterator[None
             or (error.reason == "server_error" and (error.status == 501 or is_about_request))
             or (error.reason == "wrong_path" and optional_path)
         ):
-            raise Rejected(error) from None
+            raise Refused(error) from None
         raise

@@ -96,9 +96,46 @@ class Predicates(ProbeTest):
 
     def test_a_refused_control_is_not_a_rejected_field(self):
         def no_sampling(body):
-            return body["temperature"] and "seed" not in body and scripted_error(400, "only 0")
+            return body.get("temperature") and "seed" not in body and scripted_error(400, "only 0")
 
         self.assertEqual(self.finding("seed", fault=no_sampling).state, "unknown")
+
+    def test_a_refusal_of_something_else_is_blamed_on_no_field(self):
+        def least_16(body):
+            limit = body.get("max_tokens") or body["max_completion_tokens"]
+            return limit < 16 and scripted_error(400, "max_tokens must be at least 16")
+
+        def no_temperature(body):
+            return "temperature" in body and scripted_error(400, "temperature is not supported")
+
+        listing = {"id": MODEL, "max_model_len": 512}
+        for fault, rejected in ((least_16, []), (no_temperature, ["temperature"])):
+            found = self.measure(fault=fault, listing=listing).probes
+            chat = [name for name in found if not name.startswith(("completions", "embeddings"))]
+            self.assertEqual([name for name in chat if found[name].state == "rejected"], rejected)
+            self.assertNotEqual(found["model_name"].state, "supported")
+
+    def test_a_body_that_is_too_large_says_nothing_of_the_context_or_a_field(self):
+        def proxy(body):
+            return len(json.dumps(body)) > 1000 and scripted_error(413, "Request Entity Too Large")
+
+        listing = {"id": MODEL, "max_model_len": 512}
+        for name in ("context_overflow", "images"):
+            self.assertEqual(self.finding(name, fault=proxy, listing=listing).state, "unknown")
+
+    def test_the_right_reasons_for_a_name_and_an_overflow(self):
+        def strict(body):
+            if body["model"] != MODEL:
+                return scripted_error(400, "Invalid model name")
+            return len(json.dumps(body)) > 1000 and scripted_error(400, "prompt is too long")
+
+        listing = {"id": MODEL, "max_model_len": 512}
+        found = self.measure("model_name", "context_overflow", fault=strict, listing=listing).probes
+        self.assertEqual([each.state for each in found.values()], ["supported", "rejected"])
+
+    def test_a_missing_endpoint_is_rejected(self):
+        found = self.measure("completions", "embeddings", "embeddings_tokens").probes
+        self.assertEqual({each.state for each in found.values()}, {"rejected"})
 
     def test_a_probe_that_does_not_fit_is_unknown(self):
         fault = scripted_fault_on("tools", scripted_error(400, "the input exceeds the context length"))
@@ -178,7 +215,8 @@ class Command(ProbeTest):
         for chat, words, kind in (
             (lambda body: scripted_error(500, "crash") if "n" in body else row(api=OPENAI), (), "http:"),
             (lambda body: row("missing-model", OPENAI), (), "model_not_found:"),
-            (lambda body: row(api=OPENAI), ("--api", OPENAI, "--api", NATIVE), "http:"),
+            (lambda body: row(api=OPENAI), ("--api", OPENAI, "--api", NATIVE, "--probe", "stop"), "http:"),
+            (lambda body: row(api=OPENAI), ("--api", NATIVE), "request: ollama-native has no probe"),
             (lambda body: None, (), "http:"),
         ):
             status, out, err = self.probe(chat, *words)
