@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shutil
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
@@ -33,8 +34,24 @@ def markdown(manifests: Sequence[Manifest], names: Sequence[str] = ()) -> str:
 
 
 def for_terminal(manifests: Sequence[Manifest], names: Sequence[str] = ()) -> str:
-    header = [["", *parts] for parts in zip(*_labels(manifests), strict=True)]
-    return table([*header, *_rows(manifests, names)], _COLOURS)
+    """A table for each model, or several where one would be wider than the terminal."""
+    width, tables = shutil.get_terminal_size().columns, []
+    for model in dict.fromkeys(manifest.provenance.model for manifest in manifests):
+        own = [manifest for manifest in manifests if manifest.provenance.model == model]
+        headings = zip(*(label[:3] + label[4:] for label in _labels(own)), strict=True)
+        header = [["" if number else model, *parts] for number, parts in enumerate(headings)]
+        first, *columns = zip(*header, *_rows(own, names), strict=True)
+        groups = [[first, columns[0]]]
+        for column in columns[1:]:
+            if _width([*groups[-1], column]) > width:
+                groups.append([first])
+            groups[-1].append(column)
+        tables += [table(list(zip(*group, strict=True)), _COLOURS) for group in groups]
+    return "\n\n".join(tables)
+
+
+def _width(columns: Sequence[Sequence[str]]) -> int:
+    return len("  ".join(max(map(one_line, column), key=len) for column in columns))
 
 
 def _labels(manifests: Sequence[Manifest]) -> list[tuple[str, ...]]:

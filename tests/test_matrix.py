@@ -1,5 +1,6 @@
 """Manifests side by side, and the copy of that in the docs."""
 
+import os
 import sys
 from unittest import mock
 
@@ -29,6 +30,15 @@ class Matrix(evidence.FileTest):
             shown = matrix.render([relabelled(server_version="\x1b]0;title\x07")])
         self.assertIn("\x1b[32msupported\x1b[0m", shown)
         self.assertNotIn("\x1b]", shown)
+
+    def test_a_terminal_gets_every_column_and_no_wrapped_line(self):
+        measured = [*evidence.manifests(OLD), *evidence.manifests(NEW)]
+        for width in (60, 100):
+            os.environ.update(COLUMNS=str(width), NO_COLOR="1")
+            lines = matrix.for_terminal(measured).splitlines()
+            self.assertLessEqual(max(map(len, lines)), width)
+            cells = [cell for line in lines if line.startswith("max_tokens ") for cell in line.split()[1:]]
+            self.assertEqual(len(cells), len(measured))
 
     def test_server_text_stays_text_in_markdown(self):
         hostile = relabelled(server_version="a|b\n<i>[x](http://www.y) _z_ \\")
