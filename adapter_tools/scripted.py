@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import re
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -40,11 +41,17 @@ class ScriptedAdapter(Adapter):
         self.requests: list[ChatRequest[Any]] = []
 
     def write(self, model: str, checked: CheckedRequest, dialect: Dialect, stream: bool) -> dict[str, Any]:
-        # A caller's list of turns goes on growing, so the turns are kept as they are now.
-        request = checked.request
-        turns = request.messages
-        self.requests.append(replace(request, messages=list(turns)) if isinstance(turns, list) else request)
+        # A caller's turns may grow or change, so they are kept as they are now.
+        turns = checked.request.messages
+        if not isinstance(turns, str):
+            copies = [dict(turn) if isinstance(turn, Mapping) else copy(turn) for turn in turns]
+            turns = tuple(copies) if isinstance(turns, tuple) else copies
+        self.requests.append(replace(checked.request, messages=turns))
         return {"model": model}
+
+    def body(self, model: str, request: ChatRequest[Any], *, stream: bool = False) -> dict[str, Any]:
+        # Nothing is sent, so it is written by an adapter whose `requests` nobody reads.
+        return Adapter.body(ScriptedAdapter(()), model, request, stream=stream)
 
     def _answer(self, request: HttpRequest) -> CannedResponse:
         if not request.api:
@@ -58,8 +65,9 @@ class ScriptedAdapter(Adapter):
                 raise step
             return CannedResponse(200, _deltas(partial.text, partial.thinking), failure=step)
         calls = [[call.id, call.name, call.arguments] for call in step.tool_calls]
-        ending = {"calls": calls, "finish": step.finish, "counts": [step.input_tokens, step.output_tokens]}
-        ending |= json.loads(request.body)
+        model = step.model or json.loads(request.body)["model"]
+        counts = [step.input_tokens, step.output_tokens]
+        ending = {"calls": calls, "finish": step.finish, "counts": counts, "model": model}
         if request.stream:
             return CannedResponse(200, [*_deltas(step.text, step.thinking), _line(ending)])
         return CannedResponse(200, [_line(ending | {"text": step.text, "thinking": step.thinking})])

@@ -49,6 +49,20 @@ class Scripted(unittest.TestCase):
         history.append(adapter.complete("m", ChatRequest(history)).message)
         self.assertEqual(adapter.requests[0].messages, [("user", "Hi")])
 
+    def test_a_kept_turn_does_not_change_with_the_callers(self):
+        adapter, turn = ScriptedAdapter(["Hello"]), {"role": "user", "content": "Hi"}
+        adapter.complete("m", ChatRequest((turn,)))
+        turn["content"] = "Bye"
+        self.assertEqual(adapter.requests[0].messages[0]["content"], "Hi")
+
+    def test_a_body_is_no_request(self):
+        adapter = ScriptedAdapter([])
+        self.assertEqual((adapter.body("m", ASK), adapter.requests), ({"model": "m"}, []))
+
+    def test_a_step_can_name_the_model_that_answers(self):
+        adapter = ScriptedAdapter([ChatResult("Hello", "stop", 1, 1, model="other"), "Hello"])
+        self.assertEqual([adapter.complete("m", ASK).model for _ in range(2)], ["other", "m"])
+
     def test_running_out_of_steps_fails_the_test(self):
         with self.assertRaisesRegex(AssertionError, "no step for call 1"):
             ScriptedAdapter([]).complete("m", ASK)
