@@ -22,6 +22,12 @@ RECORDINGS = (
     ("ollama-0.12.10", (*RECORD_ALL, *EVERY_MODEL), "evidence/ollama-0.12.10.recording.json"),
     ("llama-server", RECORD_ALL, "evidence/llama-server.recording.json"),
 )
+# These write their own files, beside themselves.
+EXAMPLE = ("env", f"PYTHONPATH={ROOT}", "RECORD=1", sys.executable)
+EXAMPLES = (
+    (*EXAMPLE, "examples/responses/responses_adapter.py", "smollm2-135m-think", "smollm2-135m-tools"),
+    (*EXAMPLE, "examples/testing/test_triage.py"),
+)
 PROBE = (sys.executable, "adapters.py", "probe")
 PROBE_SMALL = (*PROBE, f"--model={SMALL_MODEL}")
 AT_SMALL_URL = ("sh", "-c", 'ADAPTER_BASE_URL="$ADAPTER_LAB_SMALL_URL" exec "$@"', "sh")
@@ -67,6 +73,8 @@ def main() -> None:
     if only != "manifests":
         for server, command, path in RECORDINGS:
             _run("lab/run.py", "--server", server, "--", *command, "--out", path)
+        for command in EXAMPLES:
+            _run("lab/run.py", "--server", "ollama-0.24.0", "--", *command)
         _run("record_wire.py", "report")
     if only != "recordings":
         for server, probe, path in MANIFESTS:
