@@ -11,24 +11,38 @@ import re
 import sys
 from binascii import a2b_base64
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from time import monotonic
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
 
+import adapter_wire
 from adapter_wire import __version__
-from adapter_wire.address import locate, request_headers
-from adapter_wire.call import FEATURES, MODEL_FEATURES, Call, Evidence, Reading
-from adapter_wire.courier import Answer, Courier, Plan
 from adapter_wire.faults import Fault, error_in, kind_of, read_error
-from adapter_wire.images import media_type, read_image, to_base64
+from adapter_wire.images import load_image, media_type, to_base64
 from adapter_wire.native import function_tools, native_prompt
-from adapter_wire.profiles import ANTHROPIC, NATIVE, OPENAI, PLAIN, PROFILES, Dialect, Profile
-from adapter_wire.reply import STOP_WORDS, TOOL_WORDS, BrokenArguments, CallDraft, Delta, Reply
-from adapter_wire.server import Server
-from adapter_wire.streams import AsyncStream, Stream
+from adapter_wire.profiles import (
+    ANTHROPIC,
+    FEATURES,
+    MODEL_FEATURES,
+    NATIVE,
+    OPENAI,
+    PLAIN,
+    PROFILES,
+    SMALLEST_WINDOW,
+    Dialect,
+    Profile,
+)
+from adapter_wire.reply import (
+    STOP_WORDS,
+    TOOL_WORDS,
+    BrokenArguments,
+    CallDraft,
+    Delta,
+    Evidence,
+    Reply,
+    over_limit,
+)
 from adapter_wire.text import dig, dump_json, load_json
-from adapter_wire.transport import HttpTransport, Transport
-from adapter_wire.window import SMALLEST_WINDOW
 
 __all__ = [
     "ADAPTERS",
@@ -61,10 +75,25 @@ __all__ = [
     "validate",
 ]
 
+# All that moves bytes is loaded by the first adapter, so that importing the contract costs little.
 if TYPE_CHECKING:
+    from adapter_wire.call import Call
+    from adapter_wire.courier import Answer, Plan
+    from adapter_wire.streams import AsyncStream, Stream
+    from adapter_wire.transport import Transport
+
     Data = TypeVar("Data", default=Any)  # type checkers know defaults; Python 3.11 does not
 else:
     Data = TypeVar("Data")
+
+    def __getattr__(name):
+        if name not in ("AsyncStream", "Stream", "Transport"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from adapter_wire import streams, transport
+
+        return getattr(transport if name == "Transport" else streams, name)
+
+
 _Answered = TypeVar("_Answered")
 
 Finish = Literal["stop", "length", "tool", "unknown"]
@@ -76,6 +105,8 @@ Support = Literal["supported", "unsupported", "unknown"]
 
 @dataclass(frozen=True)
 class ToolCall:
+    """A call that the model asks for."""
+
     id: str = field(compare=False)
     name: str
     arguments: dict[str, Any]
@@ -87,9 +118,11 @@ class ToolCall:
 
 @dataclass(frozen=True)
 class Tool:
+    """A function that the model may call. `parameters` is a JSON Schema."""
+
     name: str
     description: str
-    parameters: Mapping[str, Any]
+    parameters: dict[str, Any]
 
     @classmethod
     def from_function(cls, function: Callable[..., object]) -> Self:
@@ -101,6 +134,8 @@ class Tool:
 
 @dataclass(frozen=True)
 class Message:
+    """One turn of a conversation."""
+
     role: str
     text: str
     _: KW_ONLY
@@ -159,10 +194,10 @@ class ChatRequest(Generic[Data]):
     think: bool | Literal["low", "medium", "high"] | None = False
     tools: Sequence[Tool] = ()
     tool_choice: str = "auto"
-    schema: type[Data] | Mapping[str, Any] | None = None
+    schema: type[Data] | dict[str, Any] | None = None
     keep_alive: float | str | None = None
     allow_truncation: bool = False
-    extra: Mapping[str, Any] | None = None
+    extra: dict[str, Any] | None = None
 
 
 class CheckedRequest(NamedTuple):
@@ -210,6 +245,8 @@ class Partial:
 
 @dataclass(frozen=True)
 class ChatResult(Generic[Data]):
+    """A whole, usable reply. A count that the server did not give is None."""
+
     text: str
     finish: Finish
     input_tokens: int | None
@@ -391,6 +428,8 @@ def _check_messages(given: Any, features: list[str]) -> list[Message]:
             _check_text("text", message.text)
             if message is turn or message.role == "tool" or len(turn) > 2:
                 _check_attachments(message, call_ids, features)
+                if message.images:  # read once, as a pipe cannot be read again
+                    message = replace(message, images=[load_image(image) for image in message.images])
             if _is_blank(message.text) and not (
                 message.images or message.tool_calls or message.role == "tool"
             ):
@@ -425,14 +464,13 @@ def _check_attachments(message: Message, call_ids: set[str], features: list[str]
         _check_sequence("images", message.images)
         if message.role != "user":
             raise ValueError("only the user's turns can have images")
-        for image in message.images:
-            media_type(read_image(image))
         features.append("images")
     if message.role != "assistant" and (message.tool_calls or message.thinking):
         raise ValueError("only the assistant's turns can have tool calls or thinking")
     _check_text("thinking", message.thinking)
     if message.state is not None:
         _check_object("state", message.state)
+        _check_sequence("state: blocks", dig(message.state, ANTHROPIC, "blocks") or ())
     _check_sequence("tool_calls", message.tool_calls)
     for call in message.tool_calls:
         if not (isinstance(call, ToolCall) and isinstance(call.id, str) and call.id):
@@ -551,7 +589,8 @@ def result(
             if checked.schema is not None and not calls:
                 data = _data(text, checked.request.schema, checked.schema)
     except Fault as fault:
-        partial = Partial(text, thinking, calls, state) if text or thinking or calls else None
+        said = text if isinstance(text, str) else ""
+        partial = Partial(said, thinking, calls, state) if said or thinking or calls else None
         kind = kind_of(fault.reason, 200)
         raise AdapterError(
             kind, str(fault), reason=fault.reason, status=200, partial=partial, **fault.details
@@ -586,7 +625,8 @@ def _check_whole(
     needs_whole = bool(calls)
     if checked is not None:
         # Ollama reports a normal tool finish when the limit falls in a later call, and hides that call.
-        is_cut |= bool(calls) and (output_tokens or 0) >= checked.request.max_tokens
+        is_doubtful = bool(calls) or ending == "unknown"
+        is_cut |= is_doubtful and (output_tokens or 0) >= checked.request.max_tokens
         hid_call = bool(checked.tools) and _is_blank(text) and not thinking
         needs_whole |= hid_call or checked.schema is not None or "tool_choice" in checked.features
     if is_cut and needs_whole:
@@ -624,7 +664,7 @@ def _problem_with(call: ToolCall, checked: CheckedRequest | None) -> str | None:
 
 def _check_obeyed(text: str, output_tokens: int | None, checked: CheckedRequest) -> None:
     limit = checked.request.max_tokens
-    if (output_tokens or 0) > limit + limit // 10 + 2:  # servers differ by a few in what they count
+    if over_limit(output_tokens, limit):
         message = f"the server ignored max_tokens={limit} and wrote {output_tokens} tokens"
         raise Fault("unsupported", message, feature="max_tokens")
     for stop in checked.stop:
@@ -688,6 +728,12 @@ class Adapter:
         headers: Mapping[str, str] | None = None,
         transport: Transport | None = None,
     ) -> None:
+        import adapter_wire.streams  # noqa: F401  # and with it, `call` and `courier`
+        from adapter_wire.address import locate, request_headers
+        from adapter_wire.courier import Courier
+        from adapter_wire.server import Server
+        from adapter_wire.transport import HttpTransport
+
         _check_number("timeout", timeout, (int, float), 0.001, 10**6)
         key = api_key.strip() if isinstance(api_key, str) else api_key
         if key is not None and not (isinstance(key, str) and key.isascii() and key.isprintable()):
@@ -714,14 +760,18 @@ class Adapter:
 
     def stream(self, model: str, request: ChatRequest[Data]) -> Stream[ChatResult[Data]]:
         """Use as `with adapter.stream(...) as stream: for delta in stream: ...`, then `stream.result`."""
-        return Stream(self._call(model, request, stream=True), self._courier, self.timeout)
+        return adapter_wire.streams.Stream(
+            self._call(model, request, stream=True), self._courier, self.timeout
+        )
 
     def astream(self, model: str, request: ChatRequest[Data]) -> AsyncStream[ChatResult[Data]]:
-        return AsyncStream(self._call(model, request, stream=True), self._courier, self.timeout)
+        return adapter_wire.streams.AsyncStream(
+            self._call(model, request, stream=True), self._courier, self.timeout
+        )
 
     def body(self, model: str, request: ChatRequest[Any], *, stream: bool = False) -> dict[str, Any]:
         """What would be sent, for the server as far as it is known by now. No I/O."""
-        with Reading(self, None):
+        with adapter_wire.call.Reading(self, None):
             return self._call(model, request, stream).body()
 
     def parse(
@@ -729,11 +779,11 @@ class Adapter:
     ) -> ChatResult[Any]:
         """The result in a reply's body, held to `request` if there is one. No I/O."""
         data = body.encode("utf-8", "surrogateescape") if isinstance(body, str) else body
-        with Reading(self, None if request is None else validate(request)) as reading:
+        with adapter_wire.call.Reading(self, None if request is None else validate(request)) as reading:
             if stream and status == 200:
                 reading.take_stream(data)
             else:
-                reading.take(Answer(status, {}, data))
+                reading.take(adapter_wire.courier.Answer(status, {}, data))
             evidence = Evidence(self.name, reading.profile.name, raw_finish=reading.reply.finish)
             answered: ChatResult[Any] = reading.result(evidence)
         return answered
@@ -777,15 +827,22 @@ class Adapter:
         return self._ask(self._server.send(request), request.path)
 
     def _ask(self, plan: Plan[_Answered], path: str = "") -> _Answered:
-        with Reading(self, None, path):
-            return self._courier.run(plan, monotonic() + self.timeout)
+        try:
+            with adapter_wire.call.Reading(self, None, path):
+                return self._courier.run(plan, monotonic() + self.timeout)
+        finally:
+            self._server.doubt()
 
     def _call(self, model: str, request: ChatRequest[Any], stream: bool) -> Call:
-        return Call(self, validate(request), self._path, model, stream)
+        return adapter_wire.call.Call(self, validate(request), self._path, model, stream)
 
     def _result(self, reply: Reply, checked: CheckedRequest | None, evidence: Evidence) -> ChatResult[Any]:
         if reply.half_character:
             raise Fault("incomplete", "the reply stopped inside a character")
+        if checked and reply.calls and not reply.finish and not reply.calls[-1].fragments:
+            name = reply.calls[-1].name  # with no finish to vouch for it, "no arguments" may mean "not yet"
+            if any(tool.name == name and tool.parameters.get("properties") for tool in checked.tools):
+                raise Fault("incomplete", f"the reply stopped before the arguments for {name}")
         calls, state = _calls_and_state(self.name, reply, checked)
         try:
             return result(
@@ -985,7 +1042,10 @@ class OpenAICompatibleAdapter(Adapter):
         if refusal := message.get("refusal"):
             reply.add_text(refusal)
             reply.finish = "refusal"
-        for call in message.get("tool_calls") or ():
+        calls = message.get("tool_calls") or ()
+        if not calls and message.get("function_call"):  # the older spelling of a single call
+            calls = [{"function": message["function_call"]}]
+        for call in calls:
             function = call.get("function") or {}
             draft = add_call(
                 call.get("index"), call.get("id"), function.get("name"), function.get("arguments")
@@ -1048,7 +1108,8 @@ class AnthropicCompatibleAdapter(Adapter):
         )
         if request.think:
             share = int((request.max_tokens - 1) * _BUDGET_SHARES[request.think])
-            body["thinking"] = {"type": "enabled", "budget_tokens": max(share, _LEAST_BUDGET)}
+            least = _LEAST_BUDGET if request.think is True else dialect.least_budget
+            body["thinking"] = {"type": "enabled", "budget_tokens": max(share, least)}
         if checked.tools:
             body["tools"] = [
                 {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
@@ -1101,7 +1162,7 @@ class AnthropicCompatibleAdapter(Adapter):
         self._read_usage(document.get("usage"), reply)
 
     def read_event(self, event: Any, reply: Reply) -> None:
-        kind = event["type"]
+        kind = event.get("type")
         if kind == "content_block_delta":
             self._read_delta(event.get("index"), event["delta"], reply)
         elif kind == "content_block_start":

@@ -8,7 +8,8 @@ from argparse import ArgumentParser, Namespace
 from contextlib import ExitStack
 from typing import Any
 
-from adapter_wire.text import one_line, printable
+from adapter_wire.images import read_image
+from adapter_wire.text import dig, one_line, printable
 from adapters import Adapter, ChatRequest, ChatResult, Message, from_env, validate
 
 from .options import add_server_options, choose_model, settings_of
@@ -30,8 +31,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--seed", type=int, metavar="N")
     add("--stop", action="append", metavar="TEXT", help="may be repeated")
     add("--think", choices=list(_THINKING), default="off", help="default: off; auto sends no switch")
-    add("--schema", metavar="FILE", help="a JSON Schema that the answer must fit")
-    add("--image", action="append", default=[], metavar="FILE", help="may be repeated")
+    add("--schema", type=file_name, metavar="FILE", help="a JSON Schema that the answer must fit")
+    add("--image", type=file_name, action="append", default=[], metavar="FILE", help="may be repeated")
     add("--context-tokens", type=int, metavar="N", help="the context size, on ollama-native")
     add("--keep-alive", type=keep_alive, metavar="TIME", help="seconds, or such as 5m, on ollama-native")
     add("--allow-truncation", action="store_true", help="let the server cut a prompt that is too long")
@@ -41,16 +42,22 @@ def add_arguments(parser: ArgumentParser) -> None:
     shape("--text", action="store_true", help="stream the answer as text (default on a terminal)")
     shape("--json", action="store_true", help="print one line of JSON (default elsewhere)")
     tape = output.add_mutually_exclusive_group().add_argument
-    tape("--record", metavar="FILE", help="save the traffic, for a bug report")
-    tape("--replay", metavar="FILE", help="answer from saved traffic, with no server")
+    tape("--record", type=file_name, metavar="FILE", help="save the traffic, for a bug report")
+    tape("--replay", type=file_name, metavar="FILE", help="answer from saved traffic, with no server")
 
 
 def temperature(text: str) -> float | None:
     return None if text == "auto" else float(text)
 
 
-def keep_alive(text: str) -> int | str:
-    return int(text) if text.removeprefix("-").isdecimal() else text
+def keep_alive(text: str) -> float | str:
+    return text if text[-1:].isalpha() else float(text)
+
+
+def file_name(text: str) -> str:
+    if not text:  # an unset shell variable must not turn the option off
+        raise ValueError
+    return text
 
 
 def run(arguments: Namespace) -> int:
@@ -64,17 +71,19 @@ def run(arguments: Namespace) -> int:
         if arguments.record:
             from .recording import Recorder
 
-            settings["transport"] = stack.enter_context(Recorder(arguments.record))
+            settings["transport"] = recorder = stack.enter_context(Recorder(arguments.record))
+            if arguments.server:
+                recorder.environment["server"] = arguments.server
         streamed = as_text and not arguments.schema
         if arguments.replay:
             from .recording import Replay
 
-            settings["transport"] = replay = Replay(arguments.replay)
-            if rows := replay.recording.rows:  # a bug report replays with the question alone
-                model, api = model or rows[0]["model"], api or rows[0]["adapter"]
-                streamed = rows[0]["request"].get("stream") is True
-                if not arguments.base_url:
-                    settings["base_url"] = "127.0.0.1" + rows[0].get("path", "")
+            replay = Replay(arguments.replay)
+            settings |= {"transport": replay, "server": arguments.server or replay.server}
+            settings["base_url"] = arguments.base_url or replay.base_url
+            if entries := replay.recording.rows + replay.recording.unsent:  # the question alone is enough
+                model, api = model or entries[0]["model"], api or entries[0]["adapter"]
+                streamed = dig(entries[0], "request", "stream") is True
         adapter = stack.enter_context(from_env(api, **settings))
         model = model or choose_model(adapter)
         reply = _stream(adapter, model, request, as_text) if streamed else adapter.complete(model, request)
@@ -113,7 +122,7 @@ def _request(arguments: Namespace, question: str) -> ChatRequest[Any]:
 
         from .files import read_json
 
-        images = list(map(Path, images))
+        images = [read_image(Path(name)) for name in images]
         if arguments.schema:
             fields["schema"] = read_json(arguments.schema)
             if not isinstance(fields["schema"], dict):

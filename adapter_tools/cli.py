@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
 
 from adapter_wire import __version__
@@ -36,13 +37,21 @@ def main(argv: Sequence[str] | None = None) -> int:
         usage=None if name else "adapters [COMMAND] [options] [question ...]",
         description=_COMMANDS[name] if name else f"commands, each with its own --help:\n{listing}",
         epilog=_EXAMPLES if name in (None, "ask") else None,
-        formatter_class=RawDescriptionHelpFormatter,
+        # Given no width, argparse imports shutil and three compressors to find one, on every run.
+        formatter_class=partial(RawDescriptionHelpFormatter, width=100),
     )
     parser.add_argument("--version", action="version", version=f"adapters {__version__}")
     command = import_module(f"adapter_tools.{name or 'ask'}")
     command.add_arguments(parser)
     parser.set_defaults(parser=parser)
-    arguments = parser.parse_intermixed_args(words)
-    if name is None and getattr(arguments, "question", None) in [[other] for other in _COMMANDS]:
-        parser.error(f"put the command first: adapters {arguments.question[0]} [options]")
+    if name not in (None, "ask"):
+        arguments = parser.parse_args(words)
+    else:
+        split = words.index("--") if "--" in words else len(words)  # intermixed parsing ignores it
+        arguments = parser.parse_intermixed_args(words[:split])
+        if name is None and arguments.question and arguments.question[0] in _COMMANDS:
+            parser.error(
+                f"put the command first (adapters {arguments.question[0]} ...), or quote the question"
+            )
+        arguments.question += words[split + 1 :]
     return run_command(lambda: command.run(arguments))

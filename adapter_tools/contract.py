@@ -16,8 +16,8 @@ from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from adapter_wire.call import FEATURES
 from adapter_wire.faults import Fault
+from adapter_wire.profiles import FEATURES
 from adapter_wire.reply import over_limit
 from adapter_wire.transport import HttpRequest
 from adapters import Adapter, AdapterError, ChatRequest, ChatResult, Message, ToolCall

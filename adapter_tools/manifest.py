@@ -6,8 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any, Literal, NamedTuple, get_args
 
-from adapter_wire.call import FEATURES
-from adapter_wire.profiles import PLAIN, Profile
+from adapter_wire.profiles import FEATURES, PLAIN, Profile
 from adapter_wire.text import one_line
 from adapters import Adapter, Provenance
 

@@ -10,7 +10,7 @@ from copy import copy
 from dataclasses import replace
 from typing import Any
 
-from adapter_wire.call import FEATURES
+from adapter_wire.profiles import FEATURES
 from adapter_wire.text import dump_json
 from adapter_wire.transport import HttpRequest
 from adapters import Adapter, ChatRequest, ChatResult, CheckedRequest, Dialect, Reply, ToolCall

@@ -19,7 +19,7 @@ _WILDCARDS = {"": "127.0.0.1", "0": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "
 _LOCAL_SUFFIXES = (".local", ".internal", ".localhost")
 _ENDPOINTS = ("/v1/chat/completions", "/chat/completions", "/v1/messages", "/api/chat", "/v1", "/api")
 # A base such as /api/paas/v4 or /v1beta/openai already has what stands in the place of /v1.
-_OWN_VERSION = re.compile(r"/v[0-9][0-9a-z]*(/openai)?$")
+_OWN_VERSION = r"/v[0-9][0-9a-z]*(/openai)?$"
 _BAD_HOST = "the host is neither a name nor an IP address; write host:port"
 _FRAMING_HEADERS = frozenset({"content-length", "transfer-encoding", "connection", "host"})
 
@@ -38,12 +38,11 @@ def locate(base_url: str | None, endpoint: str, allow_remote: bool) -> tuple[Add
             f"{source}: {address.host} is not a local host; to send prompts there, "
             "pass allow_remote=True (--allow-remote, or ADAPTER_ALLOW_REMOTE=1)"
         )
-    root = next((path.removesuffix(end) for end in (endpoint, *_ENDPOINTS) if path.endswith(end)), path)
-    if root == path and _OWN_VERSION.search(path):
-        return address, root, root + endpoint.removeprefix("/v1")
-    # A full endpoint stays as typed: some gateways serve a format without its /v1.
-    is_full = path.endswith(endpoint.removeprefix("/v1")) and bool(root)
-    return address, root, path if is_full and root != path else root + endpoint
+    tail = endpoint.removeprefix("/v1")
+    root = next((path.removesuffix(end) for end in (endpoint, *_ENDPOINTS, tail) if path.endswith(end)), path)
+    if path.endswith(tail):  # a full endpoint stays as typed: some gateways serve a format without its /v1
+        return address, root, path
+    return address, root, root + (tail if root == path and re.search(_OWN_VERSION, path) else endpoint)
 
 
 def _split(url: object) -> tuple[Address, str]:

@@ -4,41 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from time import monotonic
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
 from .courier import Answer, Courier, Plan
-from .declared import NOTHING
+from .declared import NOTHING, set_window
 from .decoder import StreamDecoder, decode_whole
 from .explain import explain
-from .faults import Fault, read_error
+from .faults import Fault, LeftEarly, read_error
 from .log import call_logger
-from .profiles import NATIVE, PLAIN, Dialect
-from .reply import Reply
+from .profiles import FEATURES, MODEL_FEATURES, NATIVE, PLAIN, Dialect
+from .reply import Evidence, Reply
 from .server import Server
 from .text import dump_json
 from .transport import HttpRequest
-from .window import WindowGuard
+from .window import WindowGuard, check_fit
 
-#: The optional request fields, those that depend on the model, and those whose effect no reply shows.
-FEATURES = frozenset(
-    "context_tokens images keep_alive schema seed stop think tool_choice tools top_p".split()  # noqa: SIM905
-)
-MODEL_FEATURES = ("chat", "tools", "images", "think")
 _DECLARED_FEATURES = (*MODEL_FEATURES, "think.level")
+# No reply shows whether these had their effect.
 _INVISIBLE_FEATURES = ("seed", "top_p", "context_tokens", "keep_alive")
-
-
-class Evidence(NamedTuple):
-    """Where a result came from. `unchecked` names what this server gave no way to verify."""
-
-    adapter: str
-    server: str
-    server_version: str | None = None
-    digest: str | None = None
-    status: int = 200
-    raw_finish: str | None = None
-    total_ms: float | None = None
-    unchecked: tuple[str, ...] = ()
 
 
 class Format(Protocol):
@@ -155,14 +138,15 @@ class Call(Reading):
         if known is None:
             known = self.known = yield from server.learn(self.model)
         self.profile, self.facts = known.profile, known.facts
-        body = dump_json(self.body()).encode()
+        body = self.body()
         if known.profile.lookups and not checked.request.allow_truncation:
             self.guard = WindowGuard(server, known, self.model, checked)
             yield from self.guard.admit(can_forbid_cutting=adapter.name == NATIVE)
+        data = self.guard.encode(body) if self.guard else dump_json(body).encode()
         reuse = not (self.stream and known.profile.closes_after_stream)
         path = self.path or ""
         self.sent = HttpRequest(
-            "POST", server.address, path, server.headers, body, adapter.name, "", self.stream, reuse
+            "POST", server.address, path, server.headers, data, adapter.name, "", self.stream, reuse
         )
         return self.sent
 
@@ -212,6 +196,8 @@ class Call(Reading):
             yield from self.guard.confirm(*reply.token_counts(), added)
             self.known = self.guard.known  # it may have found the model replaced
             facts = self.facts = self.known.facts
+        elif self.checked.request.context_tokens and not self.checked.request.allow_truncation:
+            check_fit(*reply.token_counts(), self.checked.request.context_tokens)
         version = self.known.version if self.known else None
         took = (monotonic() - self.started) * 1000
         evidence = Evidence(
@@ -225,6 +211,7 @@ class Call(Reading):
             self._unchecked(),
         )
         result = self.result(evidence)
+        self.adapter._server.has_answered = True
         self._log(result.finish)
         return result
 
@@ -233,6 +220,8 @@ class Call(Reading):
         if profile.obeys and not profile.lookups:  # it rejects whatever it does not obey
             return ()
         names = [] if self.facts.exists else ["model"]
+        if request.think is False and self.reply.thinking:  # some models think whatever they are told
+            names.append("think")
         if not (request.allow_truncation or (self.guard is not None and self.guard.is_sure)):
             names.append("context_overflow")
         if not profile.obeys and request.temperature is not None:
@@ -247,6 +236,9 @@ class Call(Reading):
         server = self.adapter._server
         if self.known is None:  # the server may have been identified since this call began
             self.profile = server.profile
+        if isinstance(error, Fault) and error.reason == "context_overflow":
+            window = set_window(self.facts, self.checked.request.context_tokens)
+            error.details["context_tokens"] = error.details.get("context_tokens") or window
         explained: Any = super().failure(error)
         if not isinstance(error, Fault):
             self._log(type(error).__name__)
@@ -256,7 +248,8 @@ class Call(Reading):
             listener(self.adapter.name, self.model, self.sent, explained)
         may_be_another = explained.kind == "connection" or explained.reason in ("auth", "wrong_path")
         may_be_upgraded = self.profile.cuts_prompts == "always"
-        server.forget(self.model, identity_too=may_be_another or may_be_upgraded)
+        if not isinstance(error, LeftEarly):
+            server.forget(self.model, identity_too=may_be_another or may_be_upgraded)
         return explained  # type: ignore[no-any-return]
 
     def _log(self, outcome: str) -> None:

@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
-from urllib.parse import quote
 
 from .courier import Plan
 from .faults import Fault
@@ -48,7 +47,7 @@ NOTHING = Declared()
 def by_ollama(look_up: LookUp, model: str, before: Declared | None) -> Plan[Declared]:
     tags = yield from look_up("/api/tags")
     digest = one_line(_text(dig(ollama_entry(tags, model), "digest")) or "", 100) or None
-    if digest and before is not None and before.digest == digest:
+    if digest and before is not None and before.exists and before.digest == digest:
         return before
     shown = yield from look_up("/api/show", {"model": model})
     if not any(dig(shown, key) for key in ("capabilities", "model_info", "template", "details")):
@@ -126,6 +125,8 @@ def by_llama_cpp(look_up: LookUp, model: str) -> Plan[Declared]:
         raise Fault("model_not_found", f"llama-server does not serve {model!r}; it has {', '.join(entries)}")
     props = yield from look_up("/props")
     if dig(props, "role") == "router":
+        from urllib.parse import quote
+
         props = yield from look_up(f"/props?model={quote(model, safe='')}")
         if not dig(entries.get(model), "meta"):  # it is listed only once the model is loaded, as it now is
             entries = _by_name((yield from look_up("/v1/models")))

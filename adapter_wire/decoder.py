@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .faults import EVENT_LIMIT, REPLY_LIMIT, Fault, error_in, read_error, too_large
-from .framing import ERROR_MARK, JsonLines, ServerSentEvents, document_start
+from .framing import BOM, ERROR_MARK, JsonLines, ServerSentEvents, document_start
 from .reply import Reply
 from .text import load_json
 
@@ -19,7 +19,7 @@ _WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError, RecursionErr
 def decode_document(payload: bytes, read: Reader, reply: Reply) -> bool:
     """Read one JSON document, a whole reply or an event, into `reply`. False if it was only a ping."""
     try:
-        document = load_json(payload.decode())
+        document = load_json(payload.decode(), True)
     except ValueError as error:
         raise Fault("malformed", f"the reply is not JSON ({error})", raw=payload) from None
     except MemoryError:  # as text, a reply within the limit can take eight times its size
@@ -47,7 +47,7 @@ def decode_document(payload: bytes, read: Reader, reply: Reply) -> bool:
 def decode_whole(body: bytes, read: Reader, reply: Reply) -> None:
     if len(body) > REPLY_LIMIT:
         raise too_large("the reply", REPLY_LIMIT)
-    decode_document(body.removeprefix(b"\xef\xbb\xbf"), read, reply)
+    decode_document(body.removeprefix(BOM), read, reply)
 
 
 class StreamDecoder:

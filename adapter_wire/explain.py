@@ -15,7 +15,7 @@ _ADVICE = {
     "auth": "check api_key (ADAPTER_API_KEY)",
     "wrong_path": "check base_url (--base-url), and that the server speaks this API (--api)",
     "redirect": "redirects are not followed; if that address is right, make it the base_url",
-    "context_overflow": "shorten the prompt, use a larger context, or pass allow_truncation=True",
+    "context_overflow": "shorten the prompt, or use a larger context",
     "model_not_found": "choose one from `adapters models`",
 }
 _REJECTION_ADVICE = {
@@ -50,6 +50,8 @@ def explain(
     advice = details.pop("advice", _ADVICE.get(reason))
     if reason == "wrong_path":
         advice = profile.lacks.get(api, advice)
+    elif reason == "context_overflow" and profile.cuts_prompts:
+        advice = "shorten the prompt, use a larger context, or pass allow_truncation=True"
     elif reason == "model_not_found" and model and profile.lookups == "ollama":
         advice = f"run `ollama pull {model}`, or {advice}"
     elif reason == "unsupported" and status not in (None, 200):

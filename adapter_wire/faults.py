@@ -45,7 +45,8 @@ _IMPLIED_STATUSES = (
 )
 _MISSING_MODEL = (
     r"model_not_found|(?:unknown|no such) model\b|^model: .* not_found_error"
-    r"""|(?<![/\w])model:?(?: [`'"][^`'"]*[`'"]| \S+)? (?:was |is )?(?:not found|does(?: not|n't) exist)"""
+    r"""|(?<![/\w])model:?(?: [`'"][^`'"]*[`'"]| (?!file )\S+)?"""
+    r" (?:was |is )?(?:not found|does(?: not|n't) exist)"
 )
 _OVERFLOW = (
     r"exceed\w*[ _](?:\S+ ){0,3}context[ _](?:length|size|window|limit)|context_length_exceeded"
@@ -74,6 +75,10 @@ class Fault(Exception):
         super().__init__(message)
         self.reason = reason
         self.details = details
+
+
+class LeftEarly(Fault):
+    """The caller closed a stream, which says nothing about the server."""
 
 
 def kind_of(reason: str, status: int | None) -> str:

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from .faults import EVENT_LIMIT, too_large
 
-_BOM = b"\xef\xbb\xbf"
+BOM = b"\xef\xbb\xbf"
+_PINGS = (b"ping", b"heartbeat", b"keepalive", b"keep-alive")
 #: Stands before the payload of an event that the framing itself marks as an error.
 ERROR_MARK = b"\x00error\x00"
 
@@ -39,7 +40,7 @@ class Lines:
                 raise too_large("one event", EVENT_LIMIT)
         if self._at_start and lines:
             self._at_start = False
-            lines[0] = lines[0].removeprefix(_BOM)
+            lines[0] = lines[0].removeprefix(BOM)
         return lines
 
 
@@ -66,13 +67,18 @@ class ServerSentEvents(Lines):
             if not line:
                 if name == b"error":
                     payloads.append(ERROR_MARK + payload)
-                elif payload and name != b"ping":
+                elif payload and name not in _PINGS:
                     payloads.append(bytes(payload))
                 name = payload = b""
                 continue
             field, _, value = line.lstrip().partition(b":")  # spaces may have been sent to keep it alive
             if field == b"data":
                 if not payload:
+                    payload = value.strip()
+                    continue
+                # No JSON goes on like this, so the server has left out the blank line between two events.
+                if payload.endswith(b"}") and value.lstrip().startswith((b"{", b"[DONE]")) and not name:
+                    payloads.append(bytes(payload))
                     payload = value.strip()
                     continue
                 payload = payload if type(payload) is bytearray else bytearray(payload)
@@ -92,7 +98,7 @@ class ServerSentEvents(Lines):
 
 def document_start(data: bytes) -> bytes | None:
     """`data` from where a JSON or HTML document begins. b"" if it holds events; None if it is all padding."""
-    start = data.lstrip(_BOM + b" \t\r\n")
+    start = data.lstrip(BOM + b" \t\r\n")
     if not start:
         return None
     return start if start[0] in b"{[<" else b""

@@ -10,10 +10,10 @@ from time import monotonic
 from typing import Any, SupportsIndex
 
 from .http_reader import ResponseReader
-from .inflate import inflater_for
+from .inflate import Inflater, inflater_for
 from .pool import Pool, is_readable
 from .route import CONNECT_SECONDS, EXCHANGE_ERRORS, READ_SIZE, Route, check_tunnel, ips_of, read_fault
-from .transport import Address, HttpRequest
+from .transport import Address, AsyncResponse, HttpRequest
 
 
 class _Reader(asyncio.StreamReader):
@@ -109,17 +109,8 @@ class _Response:
         self._pool = pool
         self.status = reply.status
         self.headers: Mapping[str, str] = reply.headers
-        self._inflater = inflater_for(self.status, self.headers)
 
     async def aread(self, deadline: float) -> bytes:
-        inflater = self._inflater
-        if inflater is None:
-            return await self._read(deadline)
-        while not (piece := inflater.take()) and inflater.feed(await self._read(deadline)):
-            pass
-        return piece
-
-    async def _read(self, deadline: float) -> bytes:
         connection, reply = self._connection, self._reply
         if connection is None:
             return b""
@@ -145,6 +136,18 @@ class _Response:
             connection.abort()
 
 
+class _InflatedResponse:
+    def __init__(self, response: _Response, inflater: Inflater) -> None:
+        self.status, self.headers, self.close = response.status, response.headers, response.close
+        self._read = response.aread
+        self._inflater = inflater
+
+    async def aread(self, deadline: float) -> bytes:
+        while not (piece := self._inflater.take()) and self._inflater.feed(await self._read(deadline)):
+            pass
+        return piece
+
+
 _Pools = dict[tuple[asyncio.AbstractEventLoop, Address], tuple[Pool[_Connection], AsyncGenerator[None, None]]]
 
 
@@ -153,7 +156,7 @@ class AsyncClient:
         self._routes: dict[Address, Route] = {}
         self._pools: _Pools = {}
 
-    async def open(self, request: HttpRequest, deadline: float) -> _Response:
+    async def open(self, request: HttpRequest, deadline: float) -> AsyncResponse:
         address = request.address
         route = self._routes.get(address) or self._routes.setdefault(address, Route(address))
         key = (asyncio.get_running_loop(), address)  # a stream belongs to the loop that opened it
@@ -161,7 +164,9 @@ class AsyncClient:
         connection = (route.may_reuse(request) and pool.take()) or await _connect(route, request, deadline)
         try:
             reply, body = await connection.exchange(route.render(request), deadline)
-            return _Response(connection, reply, body, pool if request.reuse else None)
+            response = _Response(connection, reply, body, pool if request.reuse else None)
+            inflater = inflater_for(reply.status, reply.headers)
+            return response if inflater is None else _InflatedResponse(response, inflater)
         except BaseException as error:
             connection.abort()
             if isinstance(error, EXCHANGE_ERRORS):

@@ -15,10 +15,10 @@ from typing import Any
 
 from .faults import Fault
 from .http_reader import BAD_CHUNK, BAD_HEADER, OVERHEAD_LIMIT, TOO_MUCH_OVERHEAD, Head, read_head
-from .inflate import inflater_for
+from .inflate import Inflater, inflater_for
 from .pool import Pool, is_readable
 from .route import CONNECT_SECONDS, EXCHANGE_ERRORS, READ_SIZE, Route, check_tunnel, ips_of, read_fault
-from .transport import Address, HttpRequest
+from .transport import Address, HttpRequest, Response
 
 _ERRORS = (*EXCHANGE_ERRORS, http.client.HTTPException)
 
@@ -29,6 +29,7 @@ class _TimedSocket(io.RawIOBase):
     def __init__(self, sock: socket.socket) -> None:
         self.sock = sock
         self.deadline: float | None = None
+        self._timeout = -1.0
         self.ended = False
         self.in_line = False
         #: Bytes received since http.client last gave anything back. It would skip some without end.
@@ -39,7 +40,11 @@ class _TimedSocket(io.RawIOBase):
         remaining = deadline - monotonic()
         if remaining <= 0:
             raise TimeoutError
-        self.sock.settimeout(remaining)
+        if (
+            not -0.002 < remaining - self._timeout < 0.002
+        ):  # it is a system call, and rarely moves in a stream
+            self.sock.settimeout(remaining)
+            self._timeout = remaining
         return self.sock
 
     def readable(self) -> bool:
@@ -124,17 +129,8 @@ class _Response:
         self._pool = pool if head.reusable else None
         self.status = head.status
         self.headers: Mapping[str, str] = head.headers
-        self._inflater = inflater_for(self.status, self.headers)
 
     def read(self, deadline: float) -> bytes:
-        inflater = self._inflater
-        if inflater is None:
-            return self._read(deadline)
-        while not (piece := inflater.take()) and inflater.feed(self._read(deadline)):
-            pass
-        return piece
-
-    def _read(self, deadline: float) -> bytes:
         if not self._held:
             return b""
         connection, reply = self._connection, self._reply
@@ -162,17 +158,31 @@ class _Response:
             connection.abort()
 
 
+class _InflatedResponse:
+    def __init__(self, response: _Response, inflater: Inflater) -> None:
+        self.status, self.headers, self.close = response.status, response.headers, response.close
+        self._read = response.read
+        self._inflater = inflater
+
+    def read(self, deadline: float) -> bytes:
+        while not (piece := self._inflater.take()) and self._inflater.feed(self._read(deadline)):
+            pass
+        return piece
+
+
 class SyncClient:
     def __init__(self) -> None:
         self._servers: dict[tuple[int, Address], tuple[Route, Pool[_Connection]]] = {}
 
-    def open(self, request: HttpRequest, deadline: float) -> _Response:
+    def open(self, request: HttpRequest, deadline: float) -> Response:
         key = (os.getpid(), request.address)  # a forked child must not talk over its parent's sockets
         route, pool = self._servers.get(key) or self._servers.setdefault(key, (Route(key[1]), Pool()))
         connection = (route.may_reuse(request) and pool.take()) or _connect(route, request, deadline)
         try:
             reply, head = connection.exchange(route.render(request), deadline)
-            return _Response(connection, reply, head, pool if request.reuse else None)
+            response = _Response(connection, reply, head, pool if request.reuse else None)
+            inflater = inflater_for(head.status, head.headers)
+            return response if inflater is None else _InflatedResponse(response, inflater)
         except BaseException as error:
             connection.abort()
             if isinstance(error, _ERRORS):

@@ -20,6 +20,12 @@ def read_image(image: object) -> bytes:
     return bytes(image)
 
 
+def load_image(image: object) -> bytes:
+    """The bytes of an image of a known type."""
+    media_type(data := read_image(image))
+    return data
+
+
 def media_type(image: object) -> str:
     data = read_image(image)
     if data[:4] == b"RIFF" and data[8:12] == b"WEBP":

@@ -7,6 +7,12 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 NATIVE, OPENAI, ANTHROPIC = "ollama-native", "openai-compatible", "anthropic-compatible"
+#: The optional request fields, and what depends on the model.
+FEATURES = frozenset(
+    "context_tokens images keep_alive schema seed stop think tool_choice tools top_p".split()  # noqa: SIM905
+)
+MODEL_FEATURES = ("chat", "tools", "images", "think")
+SMALLEST_WINDOW = 256
 
 
 class Dialect(NamedTuple):
@@ -23,6 +29,8 @@ class Dialect(NamedTuple):
     #: Where an earlier turn's thinking goes, when that turn did not come from this format.
     thinking_field: str | None = None
     stream_usage: bool = True
+    #: The least `budget_tokens` that a thinking level is sent as.
+    least_budget: int = 1024
 
 
 class Profile(NamedTuple):
@@ -105,7 +113,10 @@ _LLAMA_DIALECTS = {
         thinking_field="reasoning_content",
     ),
     ANTHROPIC: Dialect(
-        {**_LLAMA_REFUSES, "schema": _USE_OPENAI}, template_switch=True, thinking_field="thinking"
+        {**_LLAMA_REFUSES, "schema": _USE_OPENAI},
+        template_switch=True,
+        thinking_field="thinking",
+        least_budget=1,
     ),
 }
 LLAMA_CPP = Profile(

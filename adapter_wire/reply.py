@@ -11,6 +11,7 @@ STOP_WORDS = ("stop", "end_turn", "stop_sequence", "eos", "eos_token")
 TOOL_WORDS = ("tool", "tool_calls", "tool_use", "function_call")
 # Far more than a model writes. Each costs many times its bytes, so the limit on a reply does not bound them.
 _MOST_PARTS = 10_000
+_MOST_TRIAL_PARSES = 64
 
 
 class Delta(NamedTuple):
@@ -21,6 +22,19 @@ class Delta(NamedTuple):
 
 
 _new_delta = tuple.__new__  # a third of the cost of Delta(), and it is paid for every token
+
+
+class Evidence(NamedTuple):
+    """Where a result came from. `unchecked` names what this server gave no way to verify."""
+
+    adapter: str
+    server: str
+    server_version: str | None = None
+    digest: str | None = None
+    status: int = 200
+    raw_finish: str | None = None
+    total_ms: float | None = None
+    unchecked: tuple[str, ...] = ()
 
 
 class BrokenArguments(dict[str, Any]):
@@ -35,6 +49,7 @@ class CallDraft:
         self.name = name
         self.fragments: list[str] = []
         self.state: Any = None
+        self._trial_parses = 0
 
     def arguments(self) -> dict[str, Any]:
         text = "".join(self.fragments)
@@ -47,7 +62,8 @@ class CallDraft:
     def is_whole(self) -> bool:
         if not self.fragments or not self.fragments[-1].rstrip().endswith("}"):
             return False
-        return type(self.arguments()) is dict
+        self._trial_parses += 1  # each reads all the fragments, so one for each would take quadratic time
+        return self._trial_parses <= _MOST_TRIAL_PARSES and type(self.arguments()) is dict
 
 
 class Reply:
@@ -118,7 +134,7 @@ class Reply:
                 raise Fault("malformed", f"the {name} token count is {count!r}")
         if not any(given.values()):  # zeros are a placeholder, and replace nothing
             given.update(self.counts)
-        elif not any(count for name, count in given.items() if name != "output"):
+        elif sum(given.values()) == given.get("output"):
             given = {"output": given["output"]}
         self.counts.update(given)
 
@@ -185,12 +201,17 @@ class Reply:
         return ids
 
 
+def over_limit(output_tokens: int | None, limit: int) -> bool:
+    """Whether a count shows that the limit was ignored. Servers differ by a few in what they count."""
+    return (output_tokens or 0) > limit + limit // 10 + 2
+
+
 def _begins_another(call: CallDraft, call_id: str, name: str, arguments: object) -> bool:
     if call_id and call.id and call_id != call.id:
         return True
-    if name != call.name:  # a name may come in pieces, but only ahead of the arguments
-        return bool(call.fragments)
     opens = type(arguments) is dict or (type(arguments) is str and arguments.lstrip().startswith("{"))
+    if name != call.name:  # a name may come in pieces, but only ahead of the arguments
+        return bool(call.fragments or (opens and call.name and not call_id))
     return opens and not call_id and call.is_whole()
 
 

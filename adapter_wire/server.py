@@ -35,8 +35,8 @@ class Known:
         #: The window that the model gets when nothing sets one. 0 if the server will not show it.
         self.default_window: int | None = None
         self.window_seen_at = -inf
-        #: prompt settings -> (input count of a checked prompt, its window, when it was checked)
-        self.checks: dict[int, tuple[int, int, float]] = {}
+        #: prompt settings -> (a checked prompt's input count, window, time, number of turns and signature)
+        self.checks: dict[int, tuple[int, int, float, int, int]] = {}
 
 
 class Server:
@@ -57,12 +57,15 @@ class Server:
         self.remembers = remembers
         #: None until the server has said what it is.
         self.identity = Identity(self._named) if self._named else None
+        #: A proxy that is starting up looks generic too, so that answer is kept only once a call has worked.
+        self.has_answered = False
         self._models: dict[str, Known] = {}
 
     @property
     def profile(self) -> Profile:
         """The profile as far as it is known now, without asking."""
-        return (self.identity or Identity(profiles.GENERIC)).profile
+        identity = self.identity
+        return identity.profile if identity else profiles.GENERIC
 
     def request(self, path: str, body: object = None, subject: str = "") -> HttpRequest:
         method, data = ("GET", b"") if body is None else ("POST", dump_json(body).encode())
@@ -94,11 +97,17 @@ class Server:
         if version == profiles.DOCKER_VERSION:  # a constant, not an old Ollama
             return Identity(profiles.DOCKER)
         if release := re.match(r"v?([0-9]{1,9})\.([0-9]{1,9})\.([0-9]{1,9})", version):
-            return Identity(profiles.ollama_profile(tuple(map(int, release.groups()))), one_line(version, 60))
+            profile = profiles.ollama_profile(tuple(map(int, release.groups())))
+            # Other programs have a low version number there too, and an old Ollama is refused long prompts.
+            if profile.cuts_prompts != "always" or (yield from self._lists_models_as_ollama()):
+                return Identity(profile, one_line(version, 60))
         if answer.headers.get("server") == "llama.cpp":
             return Identity(profiles.LLAMA_CPP)
         owner = dig((yield from self.look_up("/v1/models")), "data", 0, "owned_by")
         return Identity(profiles.LLAMA_CPP if owner == "llamacpp" else profiles.GENERIC)
+
+    def _lists_models_as_ollama(self) -> Plan[bool]:
+        return type(dig((yield from self.look_up("/api/tags")), "models")) is list
 
     def recall(self, model: str) -> Known | None:
         known = self._models.get(model)
@@ -129,7 +138,7 @@ class Server:
         if named is None or named.lookups:
             identity = yield from self.ask_identity()
             self.identity = Identity(named or identity.profile, identity.version)
-        self.forget(model)
+        self._models.pop(model, None)
         known = yield from self.learn(model)
         if known.facts.exists is False:
             raise Fault("model_not_found", f"the server has no model {model!r}; see `adapters models`")
@@ -140,8 +149,12 @@ class Server:
 
     def forget(self, model: str, identity_too: bool = False) -> None:
         self._models.pop(model, None)
-        if identity_too and self._named is None:
-            self.identity = None
+        self.doubt(identity_too)
+
+    def doubt(self, surely: bool = False) -> None:
+        """Ask again next time what the server is: `surely`, or if that was only ever a guess."""
+        if self._named is None and (surely or (self.profile is profiles.GENERIC and not self.has_answered)):
+            self.identity, self.has_answered = None, False
             self._models.clear()
 
     def list_models(self, path: str) -> Plan[list[str]]:

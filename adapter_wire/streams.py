@@ -10,7 +10,7 @@ from typing import Generic, NoReturn, Self, TypeVar
 from .call import Call
 from .courier import Courier, aread_all, read_all
 from .decoder import StreamDecoder
-from .faults import Fault, read_error
+from .faults import Fault, LeftEarly, read_error
 from .reply import Delta
 from .transport import AsyncResponse, Response
 
@@ -40,7 +40,9 @@ class _Stream(Generic[R]):
         """Stop generation, by closing the connection."""
         try:  # the error comes first: a thread that the close wakes would report a lost connection
             if self._result is None and self._error is None:
-                self._error = self._call.failure(Fault("incomplete", "the stream was closed before its end"))
+                self._error = self._call.failure(
+                    LeftEarly("incomplete", "the stream was closed before its end")
+                )
         finally:
             if self._response is not None:
                 self._response.close()

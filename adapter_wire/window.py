@@ -11,12 +11,11 @@ from typing import Any
 from .courier import Plan
 from .declared import loaded_windows, positive, set_window
 from .faults import Fault, read_error
-from .native import function_tools, native_prompt
-from .profiles import GUARDED_OLLAMA
+from .native import SpelledTurns, function_tools, native_prompt
+from .profiles import GUARDED_OLLAMA, SMALLEST_WINDOW
 from .server import MEMORY_SECONDS, Known, Server, document_of
 from .text import dig, dump_json
 
-SMALLEST_WINDOW = 256
 _TOKENS_PER_TURN = 16
 _TOKENS_PER_CALL = 128
 _UNLOAD_AT_ONCE = (0, "0", "0s", "0m", "0h")
@@ -41,6 +40,7 @@ class WindowGuard:
         #: The most tokens that the prompt can have, where the server was free to cut it.
         self._bound = 0
         self._skipped_check = False
+        self._turns: SpelledTurns | None = None
         #: False once it turns out that this call cannot be fully checked.
         self.is_sure = not known.facts.remote and known.facts.exists is not False
 
@@ -58,6 +58,10 @@ class WindowGuard:
             yield from self._load()
             yield from self._find_window()
 
+    def encode(self, body: dict[str, Any]) -> bytes:
+        """The call's own body as JSON, reusing what its check has encoded."""
+        return self._turns.encode(body) if self._turns else dump_json(body).encode()
+
     def _settings(self) -> int:
         """Equal for requests to which the template adds the same text."""
         checked, first = self._checked, self._checked.messages[0]
@@ -70,8 +74,13 @@ class WindowGuard:
         earlier = self.known.checks.get(self._settings())
         if earlier is None or not self._server.remembers:
             return False
-        counted, window, checked_at = earlier
-        most = counted + _most_tokens(m for m in self._checked.messages if m.role != "system")
+        counted, window, checked_at, turns, signature = earlier
+        messages = self._checked.messages
+        most = counted + _most_tokens(m for m in messages if m.role != "system")
+        if window < most < inf and _signature(messages[:turns]) == signature:
+            most = counted + _most_tokens(
+                messages[turns:]
+            )  # a conversation that goes on from the checked one
         if most > window or monotonic() - checked_at >= MEMORY_SECONDS:
             return False
         self._bound, self._window, self._skipped_check = int(most), window, True
@@ -88,7 +97,9 @@ class WindowGuard:
         body.update(stream=False, truncate=False, options={"num_predict": 1})
         if self._checked.request.think is not None:
             body["think"] = self._checked.request.think
-        answer = yield self._server.request("/api/chat", body, subject="prompt check")
+        self._turns = self._turns or SpelledTurns()
+        request = self._server.request("/api/chat", {}, subject="prompt check")
+        answer = yield request._replace(body=self._turns.encode(body))
         if answer.status != 200:
             fault = read_error(answer.status, answer.body, answer.headers)
             if fault.reason == "context_overflow":
@@ -104,7 +115,8 @@ class WindowGuard:
             checks = self.known.checks
             if len(checks) >= _MOST_CHECKS:
                 checks.clear()
-            checks[self._settings()] = counted, window, monotonic()
+            messages = self._checked.messages
+            checks[self._settings()] = counted, window, monotonic(), len(messages), _signature(messages)
 
     def _refuse_doubtful(self) -> None:
         """On an Ollama that cannot be told not to cut, only a prompt that is sure to fit is sent."""
@@ -143,15 +155,9 @@ class WindowGuard:
                 window = certain
         if not window:
             self.is_sure = False
-        elif used > window:
-            raise Fault(
-                "context_overflow",
-                f"{input_tokens} tokens in and {output_tokens} out do not fit in a context of {window}, "
-                "so the server dropped the start of the prompt while it answered",
-                prompt_tokens=input_tokens,
-                context_tokens=window,
-            )
-        elif bound > window or is_disproved or (self._skipped_check and self.known is not known):
+            return
+        check_fit(input_tokens, output_tokens, window)
+        if bound > window or is_disproved or (self._skipped_check and self.known is not known):
             # What this call was admitted on no longer holds.
             if known.profile.cuts_prompts == "always":
                 self._refuse_doubtful()
@@ -171,9 +177,7 @@ class WindowGuard:
             if shown == set() and self._window is None and self.known.facts.digest:
                 yield from self._load()
                 shown = yield from self._shown_windows()
-                self.known.default_window = (
-                    0  # so that a server that never shows it is not made to load again
-                )
+                self.known.default_window = 0  # a server that never shows it is not made to load again
             sizes = [size for size in shown or () if size]
             if sizes and set_window(self.known.facts, self._asked) is None:
                 # In doubt, the smallest that can have held the prompt: a false alarm beats a missed cut.
@@ -196,6 +200,22 @@ class WindowGuard:
     def _load(self) -> Plan[None]:
         load = {"model": self._model, "messages": [], "keep_alive": "10s"}
         yield self._server.request("/api/chat", load, subject="load")
+
+
+def check_fit(input_tokens: int | None, output_tokens: int | None, window: int) -> None:
+    if (input_tokens or 0) + (output_tokens or 0) > window:
+        raise Fault(
+            "context_overflow",
+            f"{input_tokens} tokens in and {output_tokens} out do not fit in a context of {window}, "
+            "so the server dropped the start of the prompt while it answered",
+            prompt_tokens=input_tokens,
+            context_tokens=window,
+        )
+
+
+def _signature(messages: Iterable[Any]) -> int:
+    """Equal for the same turns, without keeping them."""
+    return hash(tuple((m.role, m.text, m.thinking, m.tool_calls and repr(m.tool_calls)) for m in messages))
 
 
 def _most_tokens(messages: Iterable[Any]) -> float:

@@ -6,7 +6,7 @@ from functools import partial
 from adapters import OllamaChatAdapter
 from bench import BenchError, say
 from bench.clients import OURS, SDK_OF, entrants
-from bench.drivers import Ask
+from bench.drivers import SERIAL, Ask
 from bench.processes import Worker, working
 from bench.rounds import Options, Sample, expect, medians
 from bench.works import LIVE_LONG, LIVE_SHORT, Figures
@@ -25,7 +25,7 @@ def logbook(lines: int, model: str = MODEL, max_tokens: int = _REPLY_TOKENS) -> 
     log = "".join(
         f"On day {day} the keeper lit the lamp and counted the passing ships.\n" for day in range(lines)
     )
-    return Ask(model, [{"role": "user", "content": log + _REQUEST}], max_tokens)
+    return Ask(model, [{"role": "user", "content": f"{log}Log {SERIAL}.\n{_REQUEST}"}], max_tokens)
 
 
 def ollama_version() -> str:

@@ -14,7 +14,7 @@ from bench import BenchError, venvs
 from bench.clients import OURS, Entrant
 from bench.drivers import Ask, Target
 
-_JOB_SECONDS = 300
+_JOB_SECONDS = 90
 #: What the installed `adapters` command runs.
 CLI = ("-c", "import sys; from adapter_tools.cli import main; sys.exit(main())")
 

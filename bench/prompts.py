@@ -1,6 +1,6 @@
 """What the mock is asked."""
 
-from bench.drivers import Ask
+from bench.drivers import SERIAL, Ask
 from bench.replies import MODEL, words
 
 QUESTION = "What does HTTP stand for?"
@@ -16,4 +16,6 @@ def prose(size: int) -> str:
 def conversation(turns: int, size: int) -> Ask:
     """About `size` bytes in all. The user speaks first and last, so an even `turns` gains one."""
     roles = ["user", "assistant"] * (turns // 2) + ["user"]
-    return Ask(MODEL, [{"role": role, "content": prose(size // len(roles))} for role in roles])
+    messages = [{"role": role, "content": prose(size // len(roles))} for role in roles]
+    messages[-1]["content"] += SERIAL
+    return Ask(MODEL, messages)

@@ -8,11 +8,13 @@ import sys
 import time
 from collections.abc import Callable
 from importlib import import_module
+from itertools import count
 from typing import Any
 
-from bench.drivers import Ask, BaseDriver, Seen, Target
+from bench.drivers import SERIAL, Ask, BaseDriver, Seen, Target
 
 _MOST_REPEATS = 10_000
+_serials = count(os.getpid() % 1000 * 1000)  # workers share a real server's prompt cache
 
 
 class Jobs:
@@ -51,6 +53,8 @@ class Jobs:
 
     def _step(self, method: str, at_once: int) -> Callable[[], list[Seen]]:
         run, ask = getattr(self._driver, method), self._ask
+        if SERIAL in ask.messages[-1]["content"] and not method.startswith("a"):
+            return lambda: [run(_numbered(ask))]
         if not method.startswith("a"):
             return lambda: [run(ask)]
 
@@ -61,6 +65,12 @@ class Jobs:
 
         loop = self._runner.get_loop()
         return lambda: loop.run_until_complete(together())
+
+
+def _numbered(ask: Ask) -> Ask:
+    *earlier, last = ask.messages
+    content = last["content"].replace(SERIAL, str(next(_serials)))
+    return ask._replace(messages=[*earlier, last | {"content": content}])
 
 
 def _summary(seen: Seen) -> dict[str, Any]:

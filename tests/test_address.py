@@ -50,6 +50,7 @@ class Spellings(unittest.TestCase):
         for typed, path in {
             "/api/v1": "/api/v1/chat/completions",
             "/api/chat/completions": "/api/chat/completions",
+            "/chat/completions": "/chat/completions",
             "/api/paas/v4": "/api/paas/v4/chat/completions",
             "/v1beta/openai/": "/v1beta/openai/chat/completions",
             "/vault": "/vault/v1/chat/completions",

@@ -108,6 +108,17 @@ class Asking(CommandTest):
         self.assertEqual((status, self.server.requests), (1, []))
         self.assertRegex(err, r'(?s)^request: .*\n- +"content": "Hi".*\n\+ +"content": "Bye"')
 
+    def test_a_question_that_was_refused_replays_too(self):
+        refused = self.run_command(
+            "--server", "anthropic", "--api", "openai-compatible", "--seed", "1", "--record", "bug.json", "Hi"
+        )
+        self.assert_fails(refused, "^unsupported: seed")
+        self.assertEqual(self.run_command("--replay", "bug.json", "--seed", "1", "Hi"), refused)
+
+    def test_words_after_two_dashes_are_the_question(self):
+        self.run_command("--", "--version", "means what?")
+        self.assertEqual(self.sent()["messages"][0]["content"], "--version means what?")
+
     def test_version_and_help(self):
         self.assertEqual(self.run_command("--version"), (0, f"adapters {__version__}\n", ""))
         self.assertRegex(self.run_command("--help")[1], "(?s)verdict.*examples:")
@@ -156,7 +167,7 @@ class Failing(CommandTest):
         self.assertEqual(self.server.requests, [])
 
     def test_bad_usage_exits_2(self):
-        for words in ([], ["--api", "other", "Hi"], ["--api", "openai-compatible", "models"]):
+        for words in ([], ["--api", "other", "Hi"], ["-m", "m", "ask", "Hi"], ["--replay", "", "Hi"]):
             status, _, err = self.run_command(*words)
             self.assertEqual((status, err[:6]), (2, "usage:"))
 

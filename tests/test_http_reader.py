@@ -88,7 +88,7 @@ def by_sync_client(data):
     except http_sync._ERRORS as error:
         return Read(None, {}, b"", connection.fault(error).reason)
     try:
-        while piece := response._read(inf):
+        while piece := response.read(inf):
             body += piece
     except Fault as fault:
         return Read(response.status, response.headers, body, fault.reason)

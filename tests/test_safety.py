@@ -22,7 +22,7 @@ from urllib.parse import quote
 from adapter_wire.address import is_global
 from adapter_wire.text import printable
 from adapter_wire.transport import HttpTransport
-from adapters import ADAPTERS, ChatRequest, Tool
+from adapters import ADAPTERS, AdapterError, ChatRequest, Tool
 from adapters import AnthropicCompatibleAdapter as Anthropic
 from adapters import OpenAICompatibleAdapter as OpenAI
 
@@ -301,6 +301,15 @@ class Headers(SealedCase):
 
 
 class WhatIsShown(SealedCase):
+    def test_a_key_is_removed_also_where_it_is_clipped_or_spelled_by_go(self):
+        key = "sk-a&b" + "0123456789" * 6
+        adapter = OpenAI("127.0.0.1:1", api_key=key)
+        clipped = {"choices": [{"message": {"content": f'"{key}"'}, "finish_reason": "stop"}]}
+        for status, body in ((200, as_bytes(clipped)), (401, key.replace("&", "\\u0026"))):
+            with self.assertRaises(AdapterError) as caught:
+                adapter.parse(status, body, ChatRequest("Hi", schema={"type": "integer"}))
+            self.assertNotIn("0123456789", f"{caught.exception} {caught.exception.raw}")
+
     def test_a_key_that_the_server_echoes_shows_nowhere(self):
         key = KEY.encode()
         named_call = {"tool_calls": [{"id": "a", "function": {"name": "tide", "arguments": {"at": KEY}}}]}

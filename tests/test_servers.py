@@ -135,11 +135,55 @@ class Identification(ScriptedCase):
             ("invalid_request", scripted(400, b""), False),
         ):
             with self.subTest(reason):
-                server = ScriptedServer(routes={"/v1/chat/completions": failure})
+                server = ScriptedServer()
                 adapter = server.adapter()
+                adapter.complete(MODEL, HELLO)
+                server.routes["/v1/chat/completions"] = failure
                 self.failure(reason, adapter.complete, MODEL, HELLO)
                 server.routes["/api/version"] = {"version": "0.24.0"}
                 self.assertEqual(adapter.server(), "ollama" if asks_again else "generic")
+
+    def test_generic_is_not_remembered_until_a_call_has_worked(self):
+        for ask_too_early in (
+            lambda adapter: self.failure("malformed", adapter.complete, MODEL, HELLO),
+            lambda adapter: adapter.server(),
+        ):
+            server = ScriptedOllama()
+            routes, adapter = server.routes, server.adapter()
+            server.routes = dict.fromkeys(
+                [*routes, "/v1/chat/completions"], lambda _: scripted(200, b"Starting")
+            )
+            ask_too_early(adapter)
+            server.routes = routes
+            self.assertEqual(adapter.complete(MODEL, HELLO).evidence.server, "ollama")
+
+    def test_a_low_version_number_alone_is_not_an_old_ollama(self):
+        server = ScriptedServer(routes={"/api/version": {"version": "0.7.0"}})
+        self.assertEqual(
+            server.adapter().complete(MODEL, ChatRequest("word " * 999)).evidence.server, "generic"
+        )
+
+    def test_a_refused_look_up_is_not_remembered_as_what_the_model_declares(self):
+        server = ScriptedOllama()
+        adapter = server.adapter(NATIVE)
+        show, server.routes["/api/show"] = server.routes["/api/show"], scripted(403, b"")
+        adapter.complete(MODEL, HELLO)
+        server.routes["/api/show"] = show
+        self.failure("unsupported", adapter.complete, MODEL, PICTURE)
+
+    def test_on_a_generic_server_the_reply_still_shows_a_lost_window_and_thinking(self):
+        adapter = ScriptedServer(counts=(250, 7), thinking="Hm").adapter(NATIVE)
+        self.assertIn("think", adapter.complete(MODEL, replace(HELLO, context_tokens=257)).evidence.unchecked)
+        error = self.failure("context_overflow", adapter.complete, MODEL, replace(HELLO, context_tokens=256))
+        self.assertEqual((error.prompt_tokens, error.context_tokens), (250, 256))
+
+    def test_leaving_a_stream_forgets_nothing(self):
+        server = ScriptedOllama()
+        adapter = server.adapter(NATIVE)
+        with adapter.stream(MODEL, HELLO):
+            server.sent()
+        adapter.complete(MODEL, HELLO)
+        self.assertEqual(server.sent(), ["chat"])
 
 
 class Memory(ScriptedCase):

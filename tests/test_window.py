@@ -65,6 +65,23 @@ class SkipRule(WindowCase):
         super().setUp()
         self.ask()
 
+    def test_a_conversation_that_goes_on_is_bound_by_its_new_turns_alone(self):
+        start = [("user", "a" * 5000)]
+        self.server.checked_count = 900
+        room = 1000 - 900 - 2 * 16 - 1
+        for history, size, checks in ((start, room, 0), (start, room + 1, 1), ([("user", "b" * 5000)], 1, 1)):
+            self.ask(ChatRequest(start))
+            later = ChatRequest([*history, ("assistant", "a"), ("user", "a" * size)])
+            self.assertEqual(self.checks_for(later), checks)
+
+    def test_a_checked_call_sends_the_same_body_as_an_unchecked_one(self):
+        request = ChatRequest([("system", 'Say "é"'), *ANSWERED, ("user", "a" * 5000)], tools=[WEATHER])
+        for api in (OPENAI, ANTHROPIC):
+            self.adapter = self.server.adapter(api)
+            self.ask(request)
+            self.assertEqual(self.server.last_chat(), self.adapter.body(MODEL, request))
+            self.assertIn("prompt check", self.server.sent())
+
     def test_the_bound_is_utf8_bytes_and_sixteen_a_turn(self):
         for messages, checks in (
             ("a" * ROOM, 0),

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 KEY = "bench-key"
+#: In the last turn, this becomes a new number on every call. A prompt that repeats would be checked once.
+SERIAL = "<serial>"
 
 
 class Target(NamedTuple):

@@ -287,7 +287,7 @@ class AdapterRules(Rules):
             (lambda adapter: asyncio.run(aclose_with(adapter)), "aclose"),
         ):
             own, lent = mock.Mock(spec=ScriptedServer), mock.Mock(spec=ScriptedServer)
-            with mock.patch("adapters.HttpTransport", return_value=own):
+            with mock.patch("adapter_wire.transport.HttpTransport", return_value=own):
                 for adapter in (NATIVE("127.0.0.1:1"), NATIVE("127.0.0.1:1", transport=lent)):
                     self.assertIs(close(adapter), adapter)
             self.assertEqual(([name for name, _, _ in own.method_calls], lent.method_calls), ([method], []))

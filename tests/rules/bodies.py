@@ -170,7 +170,7 @@ class BodyRules(Rules):
             (
                 ({"server": "ollama"}, top_p),
                 (llama, top_p | template_thinks(False)),
-                (llama | {"think": "low"}, top_p | template_thinks(True) | budget(1024)),
+                (llama | {"think": "low"}, top_p | template_thinks(True) | budget(255)),
                 (llama | {"think": None}, top_p | {"thinking": ABSENT}),
                 ({"server": "docker-model-runner"}, template_thinks(False)),
                 ({"server": "anthropic"}, {}),

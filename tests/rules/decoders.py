@@ -2,7 +2,7 @@
 
 import json
 
-from adapters import ChatRequest, ChatResult, Evidence, Message, Partial
+from adapters import ChatRequest, ChatResult, Evidence, Message, Partial, Tool
 
 from .support import (
     ANTHROPIC,
@@ -319,3 +319,47 @@ class DecoderRules(Rules):
         )
         for reply in (whole(ANTHROPIC, content=blocks), anthropic_stream(*events)):
             self.assertEqual((reply, ids(reply)), (CALLED, ["a", "b"]))
+
+    def test_a_call_without_arguments_or_a_finish_is_whole_only_if_its_tool_takes_none(self):
+        def parse(*names, arguments="", finish=None):
+            calls = [
+                {"index": index, "function": {"name": name, "arguments": arguments}}
+                for index, name in enumerate(names)
+            ]
+            event = json.dumps({"choices": [{"delta": {"tool_calls": calls}, "finish_reason": finish}]})
+            request = ChatRequest("Hi", tools=[CLOCK, Tool("delete", "", {"properties": {"only": {}}})])
+            return offline(OPENAI).parse(200, f"data: {event}\n\ndata: [DONE]\n\n", request, stream=True)
+
+        for names in (["delete"], ["clock", "clock", "delete"]):
+            self.assert_says(self.assert_fails("protocol/incomplete", parse, *names), "delete")
+        for reply in (parse("clock"), parse("delete", arguments="{}"), parse("delete", finish="tool_calls")):
+            self.assertEqual([call.arguments for call in reply.tool_calls], [{}])
+
+    def test_a_schema_reply_that_reached_the_limit_without_a_reason_is_incomplete(self):
+        def parse(limit):
+            request = ChatRequest("Hi", limit, schema={"type": "integer"})
+            return whole(NATIVE, request, message={"content": "12"}, done_reason=None)
+
+        self.assert_fails("protocol/incomplete", parse, 2)
+        self.assertEqual(parse(3).data, 12)
+
+    def test_the_older_spelling_of_a_call_is_read(self):
+        older = {"name": "weather", "arguments": '{"city": "Paris"}'}
+        self.assertEqual(openai_message(content="Hi", function_call=older).tool_calls, (PARIS,))
+        both = openai_message(function_call=older, tool_calls=[{"function": {"name": "clock"}}])
+        self.assertEqual(both.tool_calls, (NOW,))
+
+    def test_two_calls_without_ids_at_one_index_stay_two(self):
+        functions = (
+            {"name": "clock", "arguments": ""},
+            {"name": "weather", "arguments": '{"city": "Paris"}'},
+        )
+        events = [{"choices": [{"delta": {"tool_calls": [{"index": 0, "function": f}]}}]} for f in functions]
+        self.assertEqual(streamed(OPENAI, *events, "[DONE]").tool_calls, (NOW, PARIS))
+
+    def test_oddities_outside_what_is_read_are_harmless(self):
+        self.assertEqual(whole(OPENAI, timings={"per_second": float("inf")}), HI)
+        text = {"type": "content_block_delta", "delta": {"type": "text_delta", "text": "Hi"}}
+        self.assertEqual(streamed(ANTHROPIC, {}, text, {"type": "message_stop"}).text, "Hi")
+        no_blank_lines = 'data: {"choices": [{"delta": {"content": "Hi"}}]}\n' * 2 + "data: [DONE]\n"
+        self.assertEqual(offline(OPENAI).parse(200, no_blank_lines, stream=True).text, "HiHi")

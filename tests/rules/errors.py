@@ -101,7 +101,16 @@ class ErrorRules(Rules):
         ):
             failure = self.assert_fails("http/context_overflow", parse, 400, error)
             self.assertEqual((failure.prompt_tokens, failure.context_tokens), sizes)
-            self.assert_says(failure, "allow_truncation=True")
+            self.assert_says(failure, "shorten the prompt")
+
+    def test_truncation_is_offered_only_where_the_server_can_truncate(self):
+        body = '{"error": "the input length exceeds the context length"}'
+        for server, is_offered in (("ollama", True), ("llama.cpp", False)):
+            failure = self.assert_fails("http/context_overflow", offline(OPENAI, server).parse, 400, body)
+            self.assertEqual("allow_truncation=True" in str(failure), is_offered)
+
+    def test_a_model_file_that_fails_to_load_is_not_a_missing_model(self):
+        self.assert_fails("http/server_error", parse, 500, "failed to load model: file not found")
 
     def test_an_error_that_names_a_feature_that_the_server_lacks_is_unsupported(self):
         for message, feature in (

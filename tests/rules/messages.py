@@ -1,11 +1,14 @@
 """Turns, tools and calls as values, and a history stored as JSON."""
 
+import io
 import json
 from dataclasses import FrozenInstanceError, replace
+from pathlib import Path
+from unittest import mock
 
-from adapters import ChatResult, Message, Partial, Tool
+from adapters import ChatRequest, ChatResult, Message, Partial, Tool, validate
 
-from .support import PARIS, PNG, PNG_BASE64, WEATHER, Rules
+from .support import NATIVE, PARIS, PNG, PNG_BASE64, WEATHER, Rules, offline
 
 STATE = {"some-format": {"signature": "opaque"}}
 
@@ -80,3 +83,12 @@ class MessageRules(Rules):
         tool = Tool.from_function(weather)
         self.assertEqual((tool.name, tool.description), (WEATHER.name, WEATHER.description))
         self.assertEqual(tool.parameters["properties"], WEATHER.parameters["properties"])
+
+    def test_an_image_is_read_once_as_a_pipe_cannot_be_read_again(self):
+        with mock.patch("builtins.open", side_effect=[io.BytesIO(PNG), io.BytesIO()]):
+            body = offline(NATIVE).body("m", ChatRequest([Message("user", "", images=[Path("pipe")])]))
+        self.assertEqual(body["messages"][0]["images"], [PNG_BASE64])
+
+    def test_damaged_opaque_state_is_invalid(self):
+        turn = {"role": "assistant", "content": "Hi", "state": {"anthropic-compatible": {"blocks": 5}}}
+        self.assert_invalid("messages[0]: state: blocks", validate, ChatRequest([turn, ("user", "Hi")]))
