@@ -9,7 +9,6 @@ import json
 import os
 import re
 import sys
-from binascii import a2b_base64
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from time import monotonic
@@ -18,7 +17,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, S
 import adapter_wire
 from adapter_wire import __version__
 from adapter_wire.faults import Fault, error_in, kind_of, read_error
-from adapter_wire.images import load_image, media_type, to_base64
+from adapter_wire.images import from_base64, load_image, media_type, to_base64
 from adapter_wire.native import function_tools, native_prompt
 from adapter_wire.profiles import (
     ANTHROPIC,
@@ -94,7 +93,7 @@ else:
         return getattr(transport if name == "Transport" else streams, name)
 
 
-_Answered = TypeVar("_Answered")
+_Made = TypeVar("_Made")
 
 Finish = Literal["stop", "length", "tool", "unknown"]
 Support = Literal["supported", "unsupported", "unknown"]
@@ -170,8 +169,7 @@ class Message:
             rest = dict(stored)
             role, text = rest.pop("role"), rest.pop("content")
             rest["images"] = [
-                a2b_base64(image, strict_mode=True) if type(image) is str else image
-                for image in rest.get("images") or ()
+                from_base64(image) if type(image) is str else image for image in rest.get("images") or ()
             ]
             rest["tool_calls"] = [ToolCall(**call) for call in rest.get("tool_calls") or ()]
             return cls(role, text, **rest)
@@ -337,8 +335,9 @@ def validate(request: ChatRequest[Any]) -> CheckedRequest:
         raise ValueError(f"request: expected a ChatRequest, not {type(request).__name__}")
     features = _check_settings(request)
     messages = _check_messages(request.messages, features)
-    stop = _check_stop(request.stop, features)
-    tools = _check_tools(request.tools, request.tool_choice, features)
+    stop = () if request.stop == () else _check_stop(request.stop, features)
+    has_tools = request.tools != () or request.tool_choice != "auto"
+    tools = _check_tools(request.tools, request.tool_choice, features) if has_tools else ()
     schema = None
     if request.schema is not None:
         schema = _check_schema("schema", request.schema)
@@ -449,14 +448,18 @@ def _as_message(turn: Any) -> Message:
         role, text = turn
     elif not isinstance(turn, (dict, Mapping)):
         raise ValueError(f"expected a (role, text) pair, a dict or a Message, not {type(turn).__name__}")
-    elif turn.keys() == {"role", "content"}:
+    elif len(turn) == 2 and "role" in turn and "content" in turn:
         role, text = turn["role"], turn["content"]
     else:
         return Message.from_dict(turn)
-    # The class holds the other defaults. Message() would set each one, at five times the cost per turn.
-    message = object.__new__(Message)
-    message.__dict__.update(role=role, text=text)
-    return message
+    return _frozen(Message, role=role, text=text)
+
+
+def _frozen(kind: type[_Made], /, **fields: Any) -> _Made:
+    """A frozen dataclass, at a fifth of what its __init__ costs. The class holds the defaults."""
+    made = object.__new__(kind)
+    made.__dict__.update(fields)
+    return made
 
 
 def _check_attachments(message: Message, call_ids: set[str], features: list[str]) -> None:
@@ -595,10 +598,18 @@ def result(
         raise AdapterError(
             kind, str(fault), reason=fault.reason, status=200, partial=partial, **fault.details
         ) from None
-    ending = "tool" if calls else ending
-    input_tokens = input_tokens or None
-    return ChatResult(
-        text, ending, input_tokens, output_tokens, thinking, calls, data, model, evidence, state
+    return _frozen(
+        ChatResult,
+        text=text,
+        finish="tool" if calls else ending,
+        input_tokens=input_tokens or None,
+        output_tokens=output_tokens,
+        thinking=thinking,
+        tool_calls=calls,
+        data=data,
+        model=model,
+        evidence=evidence,
+        state=state,
     )
 
 
@@ -637,8 +648,7 @@ def _check_whole(
 
 
 def _check_calls(calls: Sequence[ToolCall], ending: Finish, checked: CheckedRequest | None) -> None:
-    problems = {call.id: problem for call in calls if (problem := _problem_with(call, checked))}
-    if problems:
+    if calls and (problems := {c.id: problem for c in calls if (problem := _problem_with(c, checked))}):
         raise Fault("invalid_output", "; ".join(problems.values()), problems=problems)
     if not calls and (ending == "tool" or (checked is not None and "tool_choice" in checked.features)):
         raise Fault("invalid_output", "a tool call was due, and the reply has none")
@@ -826,7 +836,7 @@ class Adapter:
             request = request._replace(path=self._path)
         return self._ask(self._server.send(request), request.path)
 
-    def _ask(self, plan: Plan[_Answered], path: str = "") -> _Answered:
+    def _ask(self, plan: Plan[_Made], path: str = "") -> _Made:
         try:
             with adapter_wire.call.Reading(self, None, path):
                 return self._courier.run(plan, monotonic() + self.timeout)

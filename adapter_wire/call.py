@@ -78,7 +78,7 @@ class Reading:
 
     def result(self, evidence: Evidence) -> Any:
         reply = self.reply
-        if self.profile.always_counts and reply.token_counts() == (None, 0):
+        if reply.counts.get("output") == 0 and self.profile.always_counts and not reply.token_counts()[0]:
             reply.finish, reply.ended = None, False
             reply.counts.clear()
         elif reply.thinking and self._runs_twice():
@@ -153,7 +153,7 @@ class Call(Reading):
     def body(self) -> dict[str, Any]:
         checked, dialect = self.checked, self.profile.dialects.get(self.adapter.name, PLAIN)
         request, features = checked.request, checked.features
-        if request.think is False and self.facts.can.get("think"):
+        if "think.off" in dialect.refuses and request.think is False and self.facts.can.get("think"):
             features = [*features, "think.off"]
         if features:
             self._refuse_uncarried()
@@ -165,7 +165,10 @@ class Call(Reading):
         # On Ollama a request's stop strings replace the model's own, which end its turn.
         stop = tuple(dict.fromkeys(checked.stop + self.facts.stops)) if checked.stop else ()
         top_p = self.profile.default_top_p if checked.top_p is None else checked.top_p
-        body = self.adapter.write(self.model, checked._replace(stop=stop, top_p=top_p), dialect, self.stream)
+        sent = checked._make(
+            (request, checked.messages, stop, top_p, checked.tools, checked.schema, features)
+        )
+        body = self.adapter.write(self.model, sent, dialect, self.stream)
         return _with_extra(body, request.extra) if request.extra else body
 
     def _refuse_uncarried(self) -> None:

@@ -11,7 +11,7 @@ from typing import Any, SupportsIndex
 
 from .http_reader import ResponseReader
 from .inflate import Inflater, inflater_for
-from .pool import Pool, is_readable
+from .pool import Pool, readability
 from .route import CONNECT_SECONDS, EXCHANGE_ERRORS, READ_SIZE, Route, check_tunnel, ips_of, read_fault
 from .transport import Address, AsyncResponse, HttpRequest
 
@@ -37,6 +37,7 @@ class _Connection:
         self.writer = writer
         self._reader = reader
         self._socket = writer.get_extra_info("socket")
+        self._is_readable = readability(self._socket.fileno())
         self._loop = asyncio.get_running_loop()
         self._deadline: float | None = None
         self._alarm: asyncio.TimerHandle | None = None
@@ -84,7 +85,7 @@ class _Connection:
         reader, transport = self._reader, self.writer.transport
         if reader.unread or reader.failure or transport.is_closing() or transport.get_write_buffer_size():
             return False
-        return not is_readable(self._socket.fileno())  # the loop may not have run since the server closed it
+        return not self._is_readable()  # the loop may not have run since the server closed it
 
     def close(self) -> None:
         if self._alarm is not None:

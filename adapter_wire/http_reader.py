@@ -17,7 +17,7 @@ BAD_CHUNK = "a chunk has no valid size"
 _MOST_HEADERS = 99  # as in http.client
 _HEAD_END = re.compile(rb"\n\r?\n")
 _STATUS_LINE = re.compile(r"HTTP/1\.([0-9]) +([1-9][0-9][0-9])(?:\s|$)")
-_FIELD = re.compile(r"([!-9;-~]*):([^\r]*)\r?")
+_FIELD = re.compile(r"^([!-9;-~]*):([^\r\n]*)\r?$", re.MULTILINE)
 _FOLD = re.compile(r"\r?\n[ \t]+")
 
 
@@ -51,6 +51,8 @@ def read_head(status: int, fields: Iterable[tuple[str, str]], is_http_1_0: bool)
 
 
 def _length(header: str) -> int | None:
+    if header.isdecimal():
+        return int(header)
     length, *others = {each.strip() for each in header.split(",")}
     if others:
         raise ValueError("it gives more than one length")
@@ -112,12 +114,12 @@ class ResponseReader:
         return b""
 
     def _read_head(self, text: str) -> None:
-        first, *lines = _FOLD.sub(" ", text).split("\n")
+        first, _, rest = (_FOLD.sub(" ", text) if "\n " in text or "\n\t" in text else text).partition("\n")
         start = _STATUS_LINE.match(first)
         if start is None:
             raise ValueError(f"it begins with {first!r}")
-        fields = [(field[1], field[2]) for field in map(_FIELD.fullmatch, lines) if field]
-        if len(fields) < len(lines):
+        fields = _FIELD.findall(rest)
+        if rest and len(fields) <= rest.count("\n"):
             raise ValueError(BAD_HEADER)
         if len(fields) > _MOST_HEADERS:
             raise ValueError(TOO_MUCH_OVERHEAD)

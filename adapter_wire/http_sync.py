@@ -16,11 +16,12 @@ from typing import Any
 from .faults import Fault
 from .http_reader import BAD_CHUNK, BAD_HEADER, OVERHEAD_LIMIT, TOO_MUCH_OVERHEAD, Head, read_head
 from .inflate import Inflater, inflater_for
-from .pool import Pool, is_readable
+from .pool import Pool, readability
 from .route import CONNECT_SECONDS, EXCHANGE_ERRORS, READ_SIZE, Route, check_tunnel, ips_of, read_fault
 from .transport import Address, HttpRequest, Response
 
 _ERRORS = (*EXCHANGE_ERRORS, http.client.HTTPException)
+_HUNG_UP = suppress(BrokenPipeError, ConnectionResetError, SSLEOFError, SSLZeroReturnError)
 
 
 class _TimedSocket(io.RawIOBase):
@@ -74,6 +75,7 @@ class _Connection:
     def __init__(self, sock: socket.socket) -> None:
         self.timed = _TimedSocket(sock)
         self._reader = _SharedReader(self.timed, READ_SIZE)
+        self._is_readable = readability(sock.fileno())
 
     def makefile(self, mode: str) -> _SharedReader:
         return self._reader
@@ -81,7 +83,7 @@ class _Connection:
     def exchange(self, data: bytes, deadline: float) -> tuple[http.client.HTTPResponse, Head]:
         unsent, self.timed.overhead = memoryview(data), 0
         # A server may refuse a large request before it has read it all; its answer says why.
-        with suppress(BrokenPipeError, ConnectionResetError, SSLEOFError, SSLZeroReturnError):
+        with _HUNG_UP:
             while unsent:  # over TLS, sendall() starts its timeout again with every record
                 unsent = unsent[self.timed.until(deadline).send(unsent) :]
         while True:
@@ -89,7 +91,7 @@ class _Connection:
             reply.begin()
             if self.timed.ended:  # http.client takes the end of the input for the end of the head
                 raise EOFError
-            if MissingHeaderBodySeparatorDefect in map(type, reply.headers.defects):
+            if (defects := reply.headers.defects) and MissingHeaderBodySeparatorDefect in map(type, defects):
                 raise ValueError(BAD_HEADER)  # it has dropped every header after that line
             if reply.status >= 200:
                 head = read_head(reply.status, reply.headers.raw_items(), reply.version == 10)
@@ -98,7 +100,7 @@ class _Connection:
 
     def is_quiet(self) -> bool:
         self.timed.deadline = None
-        return not self._reader.peek(1) and not is_readable(self.timed.sock.fileno())
+        return not self._reader.peek(1) and not self._is_readable()
 
     def fault(self, error: Exception) -> Fault:
         is_garbage = isinstance(error, http.client.HTTPException) and not self.timed.ended

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from binascii import b2a_base64
 from os import PathLike
 
 _SIGNATURES = ((b"\x89PNG", "png"), (b"\xff\xd8\xff", "jpeg"), (b"GIF8", "gif"))
@@ -37,4 +36,12 @@ def media_type(image: object) -> str:
 
 
 def to_base64(image: object) -> str:
-    return b2a_base64(read_image(image), newline=False).decode()
+    from base64 import b64encode
+
+    return b64encode(read_image(image)).decode()
+
+
+def from_base64(text: str) -> bytes:
+    from base64 import b64decode
+
+    return b64decode(text, validate=True)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import select
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from time import monotonic
 from typing import Generic, Protocol, TypeVar
 
@@ -63,10 +64,10 @@ def _idle_seconds(keep_alive: str | None) -> float:
     return _IDLE_SECONDS
 
 
-def is_readable(descriptor: int) -> bool:
-    """Whether an idle socket has something to say, which can only be that it is closing."""
+def readability(descriptor: int) -> Callable[[], object]:
+    """Gives a test of whether an idle socket has something to say, which can only be that it is closing."""
     if not hasattr(select, "poll"):  # Windows; elsewhere select() fails on high descriptors
-        return bool(select.select([descriptor], [], [], 0)[0])
+        return lambda: select.select([descriptor], [], [], 0)[0]
     poller = select.poll()
     poller.register(descriptor, select.POLLIN)
-    return bool(poller.poll(0))
+    return partial(poller.poll, 0)

@@ -12,7 +12,7 @@ from urllib.parse import unquote, urlsplit
 from .address import is_global
 from .faults import Fault
 from .text import secrets_in
-from .transport import Address, HttpRequest
+from .transport import Address, Headers, HttpRequest
 
 CONNECT_SECONDS = 10.0
 READ_SIZE = 2**16
@@ -34,6 +34,7 @@ class Route:
         self.secure = address.scheme == "https"
         self.first_hop = self.proxy[:2] if self.proxy else (address.host, address.port)
         self._has_exposed_connections = False
+        self._last_headers: tuple[Headers, str] = (), ""
         forwarded = self.proxy if not self.secure else None
         self._target_prefix = address.url() if forwarded else ""
         self._head = f"Host: {address.authority}\r\n{forwarded.authorization if forwarded else ''}"
@@ -49,7 +50,10 @@ class Route:
         return f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{self.proxy.authorization}\r\n".encode()
 
     def render(self, request: HttpRequest) -> bytes:
-        headers = "".join([f"{name}: {value}\r\n" for name, value in request.headers])
+        given, headers = self._last_headers
+        if given is not request.headers:  # an adapter passes the same ones every time
+            headers = "".join([f"{name}: {value}\r\n" for name, value in request.headers])
+            self._last_headers = request.headers, headers
         length = f"Content-Length: {len(request.body)}\r\n" if request.body else ""
         start = f"{request.method} {self._target_prefix}{request.path} HTTP/1.1\r\n"
         return f"{start}{self._head}{headers}{length}\r\n".encode() + request.body

@@ -28,7 +28,7 @@ def _finite_float(text: str) -> float:
 
 _decode_prefix = json.JSONDecoder(parse_constant=_refuse_constant, parse_float=_finite_float).raw_decode
 _decode_prefix_leniently = json.JSONDecoder().raw_decode
-dump_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+dump_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
 
 
 def load_json(text: str, lenient: bool = False) -> Any:

@@ -47,7 +47,7 @@ def measure(loads: dict[Work, Load], options: Options) -> Figures:
                 _prepare(worker, server, load)
             chunks = len(load.script.pieces) if load.method.endswith("stream") else 1
             trials = {w.entrant.title: partial(trial, w, server, load, chunks) for w, server in pairs}
-            figures[work.title] = medians(trials, options)
+            figures[work.title] = medians(trials, options, rounds=15)
     return figures
 
 

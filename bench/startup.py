@@ -30,8 +30,8 @@ def measure(options: Options) -> Figures:
     field = entrants(options.clients)
     with mock.serving("Ollama") as ollama, mock.serving("generic") as generic:
         servers = {server.guise: server for server in (ollama, generic)}
-        imports = medians({e.client: partial(_import, e.client, ollama.url) for e in field}, options)
-        answers = medians({e.title: partial(_first_answer, e, servers[e.guise]) for e in field}, options)
+        imports = medians({e.client: partial(_import, e.client, ollama.url) for e in field}, options, 15)
+        answers = medians({e.title: partial(_first_answer, e, servers[e.guise]) for e in field}, options, 15)
     return {
         IMPORT.title: {entrant.title: imports[entrant.client] for entrant in field},
         FIRST_ANSWER.title: answers,

@@ -23,10 +23,13 @@ class Jobs:
             f"bench.drivers.{client.replace('-', '_')}"
         ).Driver
         self._runner = asyncio.Runner()
+        # Collecting an async client can unregister a descriptor that its successor now has, which hangs it.
+        self._retired: list[BaseDriver] = []
 
     def open(self, target: list[Any], ask: list[Any]) -> dict[str, Any]:
         """Make a new client, so that nothing learnt in one workload helps or hinders the next."""
         self._driver, self._ask = self._driver_class(Target(*target)), Ask(*ask)
+        self._retired.append(self._driver)
         return {}
 
     def repeat(self, method: str, at_once: int, seconds: float) -> dict[str, Any]:

@@ -81,7 +81,9 @@ def by_reader(pieces):
 
 def by_sync_client(data):
     """What http.client makes of `data` inside the sync client."""
-    sock = SimpleNamespace(recv_into=io.BytesIO(data).readinto, send=len, settimeout=id, close=int)
+    sock = SimpleNamespace(
+        fileno=lambda: 0, recv_into=io.BytesIO(data).readinto, send=len, settimeout=id, close=int
+    )
     connection, body = http_sync._Connection(sock), b""
     try:
         response = http_sync._Response(connection, *connection.exchange(b"request", inf), None)
@@ -109,7 +111,9 @@ def check_agreement(data, cuts):
 class SameBytes(unittest.TestCase):
     def test_well_formed_replies_mean_what_they_do_to_plain_http_client(self):
         for name, data in WELL_FORMED.items():
-            plain = http.client.HTTPResponse(SimpleNamespace(makefile=lambda _, data=data: io.BytesIO(data)))
+            plain = http.client.HTTPResponse(
+                SimpleNamespace(fileno=lambda: 0, makefile=lambda _, data=data: io.BytesIO(data))
+            )
             plain.begin()
             reader = ResponseReader()
             body = reader.feed(data)
