@@ -11,6 +11,17 @@ from typing import TextIO
 from adapter_wire.text import one_line, printable
 from adapters import AdapterError
 
+# The library's advice names its arguments. These are the same things on the command line.
+_AS_OPTIONS = {
+    "think=None": "--think auto",
+    "think=False": "--think off",
+    "think=True": "--think on",
+    "temperature=None": "--temperature auto",
+    "allow_truncation=True": "--allow-truncation",
+    "raise max_tokens": "raise --max-tokens",
+    'server="generic"': "--server generic",
+    'server="openai"': "--server openai",
+}
 _COLOURS = {"red": 31, "green": 32, "yellow": 33, "dim": 2, "bold": 1}
 
 
@@ -27,6 +38,8 @@ def run_command(command: Callable[[], int]) -> int:
         return status
     except AdapterError as error:
         problem = f"{error.kind}: {error}"
+        for argument, option in _AS_OPTIONS.items():
+            problem = problem.replace(argument, option)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the exit would flush it again
         return 141

@@ -166,6 +166,10 @@ class Failing(CommandTest):
             self.assert_fails(self.run_command(*words, "Hi", stdin=stdin), f"^request: .*{cause}")
         self.assertEqual(self.server.requests, [])
 
+    def test_advice_names_options_rather_than_arguments(self):
+        self.server.script = http({"error": "reasoning_effort is not supported"}, 400)
+        self.assert_fails(self.run_command("--server", "generic", "Hi"), "^unsupported: .*pass --think auto")
+
     def test_bad_usage_exits_2(self):
         for words in ([], ["--api", "other", "Hi"], ["-m", "m", "ask", "Hi"], ["--replay", "", "Hi"]):
             status, _, err = self.run_command(*words)

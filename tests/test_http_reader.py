@@ -111,9 +111,7 @@ def check_agreement(data, cuts):
 class SameBytes(unittest.TestCase):
     def test_well_formed_replies_mean_what_they_do_to_plain_http_client(self):
         for name, data in WELL_FORMED.items():
-            plain = http.client.HTTPResponse(
-                SimpleNamespace(fileno=lambda: 0, makefile=lambda _, data=data: io.BytesIO(data))
-            )
+            plain = http.client.HTTPResponse(SimpleNamespace(makefile=lambda _, data=data: io.BytesIO(data)))
             plain.begin()
             reader = ResponseReader()
             body = reader.feed(data)

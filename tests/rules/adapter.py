@@ -291,3 +291,14 @@ class AdapterRules(Rules):
                 for adapter in (NATIVE("127.0.0.1:1"), NATIVE("127.0.0.1:1", transport=lent)):
                     self.assertIs(close(adapter), adapter)
             self.assertEqual(([name for name, _, _ in own.method_calls], lent.method_calls), ([method], []))
+
+    def test_a_server_that_only_seemed_generic_is_asked_again(self):
+        server = ScriptedServer()
+        adapter = offline(NATIVE, "auto", server)
+        self.assertEqual(adapter.server(), "generic")
+        server.routes["/api/version"] = {"version": "0.24.0"}
+        self.assertEqual(adapter.server(), "ollama")
+
+    def test_a_name_that_the_module_lacks_is_an_error(self):
+        with self.assertRaisesRegex(AttributeError, "no attribute 'Client'"):
+            _ = adapters.Client

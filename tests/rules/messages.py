@@ -92,3 +92,7 @@ class MessageRules(Rules):
     def test_damaged_opaque_state_is_invalid(self):
         turn = {"role": "assistant", "content": "Hi", "state": {"anthropic-compatible": {"blocks": 5}}}
         self.assert_invalid("messages[0]: state: blocks", validate, ChatRequest([turn, ("user", "Hi")]))
+
+    def test_a_dict_of_two_keys_needs_both_role_and_content(self):
+        for turn in ({"content": "Hi", "name": "a"}, {"role": "user", "text": "Hi"}):
+            self.assert_invalid("messages[0]: expected role", validate, ChatRequest([turn]))

@@ -241,3 +241,6 @@ class RequestRules(Rules):
     def test_a_schema_that_cannot_be_enforced_is_refused(self):
         for schema in ("json", 7, {"type": "hologram"}, {"$ref": "other.json"}):
             self.assert_invalid("schema:", check, schema=schema)
+
+    def test_a_tool_choice_needs_tools(self):
+        self.assert_invalid("tool_choice", validate, ChatRequest("Hi", tool_choice="required"))

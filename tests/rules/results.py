@@ -259,3 +259,6 @@ class ResultRules(Rules):
 
     def test_raw_is_bounded(self):
         self.assertEqual(AdapterError("http", "Why", raw="x" * 4097).raw, "x" * 4096)
+
+    def test_what_is_not_text_is_never_partial_output(self):
+        self.assertIsNone(self.assert_fails("protocol/malformed", result, ["Hi"], "stop", 1, 1).partial)

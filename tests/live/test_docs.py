@@ -1,0 +1,80 @@
+"""Every snippet in the README and docs/, run as it stands in a copy of the project.
+
+The model that the docs name is replaced by one of the lab's. A block that follows a `<!-- run by ... -->`
+comment is left to what the comment names.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+from lab import servers
+
+ROOT = Path(__file__).parent.parent.parent
+MODEL = "smollm2-135m-tools"
+WALK_THROUGH = ROOT / "docs" / "upgrading.md"
+COMMANDS = {"adapters": "adapters.py", "record-wire": "record_wire.py"}
+
+
+def blocks(page, language):
+    found = re.findall(rf"(?ms)^(<!-- run by [^\n]*\n)?```{language}\n(.*?)^```", page.read_text("utf-8"))
+    return [code.replace("gemma4:e2b", MODEL) for elsewhere, code in found if not elsewhere]
+
+
+def without_dates(text):
+    return re.sub(r"\d{4}-\d\d-\d\d", "DATE", text).split()
+
+
+@unittest.skipUnless(os.environ.get("ADAPTER_LAB"), "needs a real server: run it under lab/run.py")
+@unittest.skipUnless(os.environ.get("ADAPTER_LAB") == "ollama-0.24.0", "the docs show Ollama 0.24.0")
+class Docs(unittest.TestCase):
+    def setUp(self):
+        home = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        self.folder = shutil.copytree(ROOT, home / "project", ignore=shutil.ignore_patterns(".*"))
+        for name, script in COMMANDS.items():
+            (home / name).write_text(f'#!/bin/sh\nexec "{sys.executable}" "{self.folder / script}" "$@"\n')
+            (home / name).chmod(0o755)
+        self.env = os.environ | {
+            "PATH": f"{home}:{os.environ['PATH']}",
+            "OLLAMA_HOST": os.environ["ADAPTER_BASE_URL"],
+            "ADAPTER_LAB": "",  # or the README's test command would start these tests again
+        }
+
+    def execute(self, *command, may_fail=False, **variables):
+        done = subprocess.run(
+            command,
+            cwd=self.folder,
+            env=self.env | variables,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+        )
+        self.assertTrue(may_fail or done.returncode == 0, f"{command[-1]}\n{done.stdout}\n{done.stderr}")
+        return done.stdout
+
+    def test_every_snippet_runs(self):
+        ran = 0
+        for page in {ROOT / "README.md", *ROOT.glob("docs/*.md")} - {WALK_THROUGH}:
+            with self.subTest(page.name):
+                for code in blocks(page, "sh"):
+                    self.execute("bash", "-eo", "pipefail", "-c", code)
+                self.execute(sys.executable, "-c", "\n".join(blocks(page, "python")))
+                ran += len(blocks(page, "sh") + blocks(page, "python"))
+        self.assertGreater(ran, 15)
+
+    def test_the_upgrade_prints_what_its_page_shows(self):
+        (measure,) = blocks(WALK_THROUGH, "sh")
+        with servers.ollama("ollama-0.12.10") as old:
+            self.execute("bash", "-ec", measure, ADAPTER_BASE_URL=old.url)
+        self.execute("bash", "-ec", measure.replace("old.", "new."))
+        steps = "".join(blocks(WALK_THROUGH, "console")).split("$ ")[1:]
+        self.assertGreater(len(steps), 3)
+        for step in steps:
+            command, _, shown = step.partition("\n")
+            printed = self.execute("bash", "-c", command, may_fail=True)
+            self.assertEqual(without_dates(printed), without_dates(shown), command)
