@@ -1040,6 +1040,9 @@ class OpenAICompatibleAdapter(Adapter):
             self._read_ending(event, choice, reply)
 
     def _read_message(self, message: Any, reply: Reply, add_call: Callable[..., CallDraft]) -> None:
+        if message.keys() <= _PLAIN_KEYS and type(text := message.get("content")) is str:
+            reply.add_text(text)  # as for nearly every token
+            return
         for name in _THINKING_FIELDS:
             if thinking := message.get(name):
                 reply.add_thinking(thinking)
@@ -1083,6 +1086,7 @@ class OpenAICompatibleAdapter(Adapter):
             reply.set_counts(input=usage.get("prompt_tokens"), output=usage.get("completion_tokens"))
 
 
+_PLAIN_KEYS = frozenset({"role", "content"})
 _THINKING_FIELDS = ("reasoning_content", "reasoning")
 
 

@@ -9,13 +9,13 @@ from typing import Any, ClassVar, Protocol, Self
 from .courier import Answer, Courier, Plan
 from .declared import NOTHING, set_window
 from .decoder import StreamDecoder, decode_whole
+from .encode import encode_body
 from .explain import explain
 from .faults import Fault, LeftEarly, read_error
 from .log import call_logger
 from .profiles import FEATURES, MODEL_FEATURES, NATIVE, PLAIN, Dialect
 from .reply import Evidence, Reply
 from .server import Server
-from .text import dump_json
 from .transport import HttpRequest
 from .window import WindowGuard, check_fit
 
@@ -142,7 +142,7 @@ class Call(Reading):
         if known.profile.lookups and not checked.request.allow_truncation:
             self.guard = WindowGuard(server, known, self.model, checked)
             yield from self.guard.admit(can_forbid_cutting=adapter.name == NATIVE)
-        data = self.guard.encode(body) if self.guard else dump_json(body).encode()
+        data = encode_body(body, self.guard.spelled if self.guard else {})
         reuse = not (self.stream and known.profile.closes_after_stream)
         path = self.path or ""
         self.sent = HttpRequest(

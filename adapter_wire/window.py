@@ -10,8 +10,9 @@ from typing import Any
 
 from .courier import Plan
 from .declared import loaded_windows, positive, set_window
+from .encode import Spelled, encode_body
 from .faults import Fault, read_error
-from .native import SpelledTurns, function_tools, native_prompt
+from .native import function_tools, native_prompt
 from .profiles import GUARDED_OLLAMA, SMALLEST_WINDOW
 from .server import MEMORY_SECONDS, Known, Server, document_of
 from .text import dig, dump_json
@@ -40,7 +41,7 @@ class WindowGuard:
         #: The most tokens that the prompt can have, where the server was free to cut it.
         self._bound = 0
         self._skipped_check = False
-        self._turns: SpelledTurns | None = None
+        self.spelled: Spelled = {}
         #: False once it turns out that this call cannot be fully checked.
         self.is_sure = not known.facts.remote and known.facts.exists is not False
 
@@ -57,10 +58,6 @@ class WindowGuard:
             # The window can be read only while the model is loaded, and it will be gone when it has answered.
             yield from self._load()
             yield from self._find_window()
-
-    def encode(self, body: dict[str, Any]) -> bytes:
-        """The call's own body as JSON, reusing what its check has encoded."""
-        return self._turns.encode(body) if self._turns else dump_json(body).encode()
 
     def _settings(self) -> int:
         """Equal for requests to which the template adds the same text."""
@@ -97,9 +94,8 @@ class WindowGuard:
         body.update(stream=False, truncate=False, options={"num_predict": 1})
         if self._checked.request.think is not None:
             body["think"] = self._checked.request.think
-        self._turns = self._turns or SpelledTurns()
         request = self._server.request("/api/chat", {}, subject="prompt check")
-        answer = yield request._replace(body=self._turns.encode(body))
+        answer = yield request._replace(body=encode_body(body, self.spelled))
         if answer.status != 200:
             fault = read_error(answer.status, answer.body, answer.headers)
             if fault.reason == "context_overflow":

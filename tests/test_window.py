@@ -75,7 +75,7 @@ class SkipRule(WindowCase):
             self.assertEqual(self.checks_for(later), checks)
 
     def test_a_checked_call_sends_the_same_body_as_an_unchecked_one(self):
-        request = ChatRequest([("system", 'Say "é"'), *ANSWERED, ("user", "a" * 5000)], tools=[WEATHER])
+        request = ChatRequest([("system", 'Say "é"'), *ANSWERED, ("user", 'é"\n😀' * 5000)], tools=[WEATHER])
         for api in (OPENAI, ANTHROPIC):
             self.adapter = self.server.adapter(api)
             self.ask(request)
