@@ -71,11 +71,12 @@ class _Connection:
         else:
             self._reader.set_exception(TimeoutError())
 
-    async def exchange(self, data: bytes, deadline: float) -> tuple[ResponseReader, bytes]:
+    async def exchange(self, parts: list[bytes], deadline: float) -> tuple[ResponseReader, bytes]:
         """Send a request. Returns its reply once the head is whole, and the body that came with it."""
         if monotonic() >= deadline:  # the server would work on a request that nobody waits for
             raise TimeoutError
-        self.writer.write(data)
+        for part in parts:
+            self.writer.transport.write(part)
         reply, body = ResponseReader(), b""
         while not reply.status:
             body = reply.feed(await self.receive(deadline))
@@ -210,7 +211,7 @@ async def _connect(route: Route, request: HttpRequest, deadline: float) -> _Conn
             connection = await _dial(route.allowed_ips(ips, request), port, limit)
             try:
                 if tunnel := route.tunnel_request():
-                    check_tunnel((await connection.exchange(tunnel, limit))[0].status)
+                    check_tunnel((await connection.exchange([tunnel], limit))[0].status)
                     if not connection.is_quiet():  # bytes left from before TLS would pass for the server's
                         raise ConnectionError("the tunnel did not open cleanly")
                 if route.secure:

@@ -80,12 +80,14 @@ class _Connection:
     def makefile(self, mode: str) -> _SharedReader:
         return self._reader
 
-    def exchange(self, data: bytes, deadline: float) -> tuple[http.client.HTTPResponse, Head]:
-        unsent, self.timed.overhead = memoryview(data), 0
+    def exchange(self, parts: list[bytes], deadline: float) -> tuple[http.client.HTTPResponse, Head]:
+        self.timed.overhead = 0
         # A server may refuse a large request before it has read it all; its answer says why.
         with _HUNG_UP:
-            while unsent:  # over TLS, sendall() starts its timeout again with every record
-                unsent = unsent[self.timed.until(deadline).send(unsent) :]
+            for part in parts:
+                unsent = memoryview(part)
+                while unsent:  # over TLS, sendall() starts its timeout again with every record
+                    unsent = unsent[self.timed.until(deadline).send(unsent) :]
         while True:
             reply = http.client.HTTPResponse(self)  # type: ignore[arg-type]
             reply.begin()
@@ -208,7 +210,7 @@ def _connect(route: Route, request: HttpRequest, deadline: float) -> _Connection
         try:
             connection.timed.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if tunnel := route.tunnel_request():
-                check_tunnel(connection.exchange(tunnel, limit)[1].status)
+                check_tunnel(connection.exchange([tunnel], limit)[1].status)
             if route.secure:
                 plain = connection.timed.until(limit)
                 return _Connection(route.tls.wrap_socket(plain, server_hostname=route.address.host))

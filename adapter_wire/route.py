@@ -49,14 +49,16 @@ class Route:
         target = f"{self.address.bracketed_host}:{self.address.port}"
         return f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{self.proxy.authorization}\r\n".encode()
 
-    def render(self, request: HttpRequest) -> bytes:
+    def render(self, request: HttpRequest) -> list[bytes]:
+        """One write for a small request; two for a large one, whose body is not worth copying."""
         given, headers = self._last_headers
         if given is not request.headers:  # an adapter passes the same ones every time
             headers = "".join([f"{name}: {value}\r\n" for name, value in request.headers])
             self._last_headers = request.headers, headers
         length = f"Content-Length: {len(request.body)}\r\n" if request.body else ""
         start = f"{request.method} {self._target_prefix}{request.path} HTTP/1.1\r\n"
-        return f"{start}{self._head}{headers}{length}\r\n".encode() + request.body
+        head = f"{start}{self._head}{headers}{length}\r\n".encode()
+        return [head, request.body] if len(request.body) > READ_SIZE else [head + request.body]
 
     def known_ips(self) -> list[str] | None:
         """The first hop's addresses, where no resolver is needed to know them."""

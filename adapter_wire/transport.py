@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Coroutine, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 if TYPE_CHECKING:
@@ -103,13 +103,13 @@ class HttpTransport:
             client = self._clients.setdefault("sync", SyncClient())
         return client.open(request, deadline)
 
-    async def aopen(self, request: HttpRequest, deadline: float) -> AsyncResponse:
+    def aopen(self, request: HttpRequest, deadline: float) -> Coroutine[Any, Any, AsyncResponse]:
         client: AsyncClient | None = self._clients.get("async")
         if client is None:
             from .http_async import AsyncClient
 
             client = self._clients.setdefault("async", AsyncClient())
-        return await client.open(request, deadline)
+        return client.open(request, deadline)
 
     def close(self) -> None:
         for client in list(self._clients.values()):

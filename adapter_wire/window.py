@@ -73,7 +73,7 @@ class WindowGuard:
             return False
         counted, window, checked_at, turns, signature = earlier
         messages = self._checked.messages
-        most = counted + _most_tokens(m for m in messages if m.role != "system")
+        most = counted + _most_tokens(messages[1:] if messages[0].role == "system" else messages)
         if window < most < inf and _signature(messages[:turns]) == signature:
             most = counted + _most_tokens(
                 messages[turns:]

@@ -86,7 +86,7 @@ def by_sync_client(data):
     )
     connection, body = http_sync._Connection(sock), b""
     try:
-        response = http_sync._Response(connection, *connection.exchange(b"request", inf), None)
+        response = http_sync._Response(connection, *connection.exchange([b"request"], inf), None)
     except http_sync._ERRORS as error:
         return Read(None, {}, b"", connection.fault(error).reason)
     try:
