@@ -20,9 +20,14 @@ class _Reader(asyncio.StreamReader):
     #: Any bytes that arrive while idle would be taken for the next reply.
     unread = 0
     failure: BaseException | None = None
+    plain_socket: Any = None
 
     def set_exception(self, exc: Any) -> None:
         """Fail after the bytes that have arrived. StreamReader would drop them, even a whole reply."""
+        if self.plain_socket and self.failure is None and isinstance(exc, ConnectionError):
+            # A failed write ends reading too, though the server may have said why it refused the request.
+            with suppress(OSError, TypeError), self.plain_socket.dup() as same:
+                self.feed_data(same.recv(READ_SIZE))
         self.failure = self.failure or exc
         self.feed_eof()
 
@@ -35,8 +40,8 @@ class _Reader(asyncio.StreamReader):
 class _Connection:
     def __init__(self, reader: _Reader, writer: asyncio.StreamWriter) -> None:
         self.writer = writer
-        self._reader = reader
-        self._socket = writer.get_extra_info("socket")
+        self.reader = reader
+        self._socket = reader.plain_socket = writer.get_extra_info("socket")
         self._is_readable = readability(self._socket.fileno())
         self._loop = asyncio.get_running_loop()
         self._deadline: float | None = None
@@ -50,11 +55,11 @@ class _Connection:
         self._deadline = deadline
         if self._alarm is None or deadline < self._alarm_at:
             self._set_alarm(deadline)
-        data = await self._reader.read(READ_SIZE)
+        data = await self.reader.read(READ_SIZE)
         self._deadline = None
-        self._reader.unread -= len(data)
-        if not data and self._reader.failure:
-            raise self._reader.failure
+        self.reader.unread -= len(data)
+        if not data and self.reader.failure:
+            raise self.reader.failure
         return data
 
     def _set_alarm(self, deadline: float) -> None:
@@ -69,7 +74,7 @@ class _Connection:
         if monotonic() < self._deadline:
             self._set_alarm(self._deadline)
         else:
-            self._reader.set_exception(TimeoutError())
+            self.reader.set_exception(TimeoutError())
 
     async def exchange(self, parts: list[bytes], deadline: float) -> tuple[ResponseReader, bytes]:
         """Send a request. Returns its reply once the head is whole, and the body that came with it."""
@@ -83,7 +88,7 @@ class _Connection:
         return reply, body
 
     def is_quiet(self) -> bool:
-        reader, transport = self._reader, self.writer.transport
+        reader, transport = self.reader, self.writer.transport
         if reader.unread or reader.failure or transport.is_closing() or transport.get_write_buffer_size():
             return False
         return not self._is_readable()  # the loop may not have run since the server closed it
@@ -215,6 +220,7 @@ async def _connect(route: Route, request: HttpRequest, deadline: float) -> _Conn
                     if not connection.is_quiet():  # bytes left from before TLS would pass for the server's
                         raise ConnectionError("the tunnel did not open cleanly")
                 if route.secure:
+                    connection.reader.plain_socket = None
                     await connection.writer.start_tls(route.tls, server_hostname=route.address.host)
             except BaseException:
                 connection.close()
@@ -237,6 +243,8 @@ async def _dial(ips: list[str], port: int, limit: float) -> _Connection:
         except OSError as error:
             errors.append(error)
         else:
+            if hasattr(transport, "max_size"):  # asyncio's 256 KiB is mapped and unmapped for every read
+                transport.max_size = READ_SIZE
             writer = asyncio.StreamWriter(transport, protocol, reader, loop)
             return _Connection(reader, writer)
     raise errors[0]

@@ -107,7 +107,9 @@ class WindowGuard:
             self.is_sure = False
             return
         self._bound = counted
-        if (window := (yield from self._find_window(counted))) and not added_thinking:
+        is_known = self._window and counted <= self._window and self._is_recent()
+        window = self._window if is_known else (yield from self._find_window(counted))
+        if window and not added_thinking:
             checks = self.known.checks
             if len(checks) >= _MOST_CHECKS:
                 checks.clear()
@@ -143,8 +145,9 @@ class WindowGuard:
         # A replaced template, or a tokenizer that expands text, can prove the bound wrong.
         is_disproved = self._skipped_check and (input_tokens or 0) > bound
         if known.profile.lookups == "ollama" and not known.facts.remote:
-            is_recent = monotonic() - known.window_seen_at < _WINDOW_SECONDS and self._server.remembers
-            certain = window if window and is_recent else min(window or SMALLEST_WINDOW, SMALLEST_WINDOW)
+            certain = (
+                window if window and self._is_recent() else min(window or SMALLEST_WINDOW, SMALLEST_WINDOW)
+            )
             if used > certain or bound > certain:
                 window = yield from self._find_window(input_tokens or 0)
             else:
@@ -160,6 +163,9 @@ class WindowGuard:
             else:
                 known.checks.clear()
                 yield from self._check(added_thinking)
+
+    def _is_recent(self) -> bool:
+        return monotonic() - self.known.window_seen_at < _WINDOW_SECONDS and self._server.remembers
 
     def _find_window(self, prompt_tokens: int = 0) -> Plan[int | None]:
         """The window of a request that Ollama has just answered.
