@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 StrPath = str | os.PathLike[str]
+#: For each kind of file: the key that marks it, and what to say when that is missing.
+_KINDS = {"recording": ("rows", "it has no rows"), "manifest": ("manifests", "it has no manifests key")}
 
 
 def read_json(path: StrPath) -> Any:
@@ -19,7 +21,17 @@ def read_json(path: StrPath) -> Any:
         raise ValueError(f"{path} is not valid JSON: {error}") from None
 
 
-def check_format_version(document: dict[str, Any], newest: int, path: StrPath) -> None:
+def check_kind(document: Any, kind: str, newest: int, path: StrPath) -> None:
+    """Raise unless this is a "recording" or a "manifest", as asked, in a format that this release reads."""
+    fields = document if isinstance(document, dict) else {}
+    _check_format_version(fields, newest, path)
+    key, lack = _KINDS[kind]
+    if key not in fields:
+        others = (f"it is a {other}" for other, (mark, _) in _KINDS.items() if mark in fields)
+        raise ValueError(f"{path} is not a {kind}: {next(others, lack)}")
+
+
+def _check_format_version(document: dict[str, Any], newest: int, path: StrPath) -> None:
     version = document.get("format_version", 1)
     if type(version) is not int or version < 1:
         raise ValueError(f"{path} has a format_version that is not a number from 1: {version!r}")

@@ -11,7 +11,7 @@ from adapter_wire.text import one_line
 from adapters import Adapter, Provenance
 
 from . import provenance
-from .files import StrPath, check_format_version, read_json, write_json
+from .files import StrPath, check_kind, read_json, write_json
 from .probes import PROBES, Finding, State, is_good
 
 FORMAT_VERSION = 1
@@ -146,13 +146,7 @@ def load(path: StrPath) -> list[Manifest]:
 
 
 def from_document(document: Any, path: StrPath = "the file") -> list[Manifest]:
-    if isinstance(document, dict):
-        check_format_version(document, FORMAT_VERSION, path)
-    if not isinstance(document, dict) or "manifests" not in document:
-        is_recording = isinstance(document, dict) and "rows" in document
-        raise ValueError(
-            f"{path} is not a manifest: {'it is a recording' if is_recording else 'it has no manifests key'}"
-        )
+    check_kind(document, "manifest", FORMAT_VERSION, path)
     entries = document["manifests"]
     if not isinstance(entries, list) or not entries:
         raise ValueError(f"{path} is damaged: manifests must be a list of at least one")

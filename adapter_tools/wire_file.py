@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from adapters import AdapterError
 
-from .files import StrPath, check_format_version, read_json
+from .files import StrPath, check_kind, read_json
 
 FORMAT_VERSION = 1
 Entry = dict[str, Any]
@@ -45,13 +45,7 @@ def load(path: StrPath) -> Recording:
 
 
 def from_document(document: Any, path: StrPath = "the recording") -> Recording:
-    if isinstance(document, dict):
-        check_format_version(document, FORMAT_VERSION, path)
-    if not isinstance(document, dict) or "rows" not in document:
-        is_manifest = isinstance(document, dict) and "manifests" in document
-        raise ValueError(
-            f"{path} is not a recording: {'it is a manifest' if is_manifest else 'it has no rows'}"
-        )
+    check_kind(document, "recording", FORMAT_VERSION, path)
     environment = document.get("environment", {})
     if not isinstance(environment, dict) or not isinstance(environment.get("digests", {}), dict):
         raise ValueError(f"{path} is damaged: environment and its digests must be objects")
