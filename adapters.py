@@ -14,23 +14,30 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from time import monotonic
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
 
-import adapter_wire
 from adapter_wire import __version__
-from adapter_wire.faults import Fault, error_in, kind_of, read_error
-from adapter_wire.images import from_base64, load_image, media_type, to_base64
-from adapter_wire.native import function_tools, native_prompt
-from adapter_wire.profiles import (
-    ANTHROPIC,
-    FEATURES,
-    MODEL_FEATURES,
-    NATIVE,
-    OPENAI,
-    PLAIN,
-    PROFILES,
+from adapter_wire.call import Call, Errand, settle_counts
+from adapter_wire.decoder import StreamDecoder, decode_response
+from adapter_wire.driver import Driver, Plan
+from adapter_wire.explain import explained
+from adapter_wire.faults import Fault, Kind, LeftEarly, Reason, kind_of
+from adapter_wire.features import (
+    LEAST_BUDGET,
+    OPTIONAL_FIELDS,
     SMALLEST_WINDOW,
-    Dialect,
-    Profile,
+    Feature,
+    Settings,
+    Support,
+    Think,
 )
+from adapter_wire.http.address import request_headers
+from adapter_wire.http.client import HttpTransport
+from adapter_wire.images import load_image, media_type, to_base64
+from adapter_wire.json_text import dig, dump_json, load_json
+from adapter_wire.late import LOADING
+from adapter_wire.messages import Message, Partial, Tool, ToolCall
+from adapter_wire.observers import Observer, Operation, Outcome, checked_observers, listening, tell
+from adapter_wire.profiles import ANTHROPIC, NATIVE, OPENAI, PROFILES, Dialect, Profile
+from adapter_wire.redaction import secrets_in
 from adapter_wire.reply import (
     STOP_WORDS,
     TOOL_WORDS,
@@ -41,7 +48,13 @@ from adapter_wire.reply import (
     Reply,
     over_limit,
 )
-from adapter_wire.text import dig, dump_json, load_json
+from adapter_wire.server_errors import error_in, read_error
+from adapter_wire.servers.cache import Description, ServerCache
+from adapter_wire.servers.identify import backend_of
+from adapter_wire.servers.ollama.prompt import function_tools, native_prompt
+from adapter_wire.servers.site import Site
+from adapter_wire.streams import AsyncStream, Stream
+from adapter_wire.transport import HttpResponse, Transport
 
 __all__ = [
     "ADAPTERS",
@@ -56,12 +69,18 @@ __all__ = [
     "Delta",
     "Dialect",
     "Evidence",
+    "HttpTransport",
+    "Kind",
     "Message",
+    "Observer",
     "OllamaChatAdapter",
     "OpenAICompatibleAdapter",
+    "Operation",
+    "Outcome",
     "Partial",
     "Profile",
     "Provenance",
+    "Reason",
     "Reply",
     "Stream",
     "Tool",
@@ -74,107 +93,20 @@ __all__ = [
     "validate",
 ]
 
-# All that moves bytes is loaded by the first adapter, so that importing the contract costs little.
 if TYPE_CHECKING:
-    from adapter_wire.call import Call
-    from adapter_wire.courier import Answer, Plan
-    from adapter_wire.streams import AsyncStream, Stream
-    from adapter_wire.transport import Transport
+    from ssl import SSLContext
 
     Data = TypeVar("Data", default=Any)  # type checkers know defaults; Python 3.11 does not
 else:
     Data = TypeVar("Data")
+    SSLContext = object  # ssl is loaded only for TLS
 
-    def __getattr__(name):
-        if name not in ("AsyncStream", "Stream", "Transport"):
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from adapter_wire import streams, transport
-
-        return getattr(transport if name == "Transport" else streams, name)
-
-
-_Made = TypeVar("_Made")
+_T = TypeVar("_T")
 
 Finish = Literal["stop", "length", "tool", "unknown"]
-Support = Literal["supported", "unsupported", "unknown"]
 
 
 # What is asked
-
-
-@dataclass(frozen=True)
-class ToolCall:
-    """A call that the model asks for."""
-
-    id: str = field(compare=False)
-    name: str
-    arguments: dict[str, Any]
-
-    def reply(self, text: str, *, error: bool = False) -> Message:
-        """The turn that answers this call."""
-        return Message("tool", text, tool_call_id=self.id, error=error)
-
-
-@dataclass(frozen=True)
-class Tool:
-    """A function that the model may call. `parameters` is a JSON Schema."""
-
-    name: str
-    description: str
-    parameters: dict[str, Any]
-
-    @classmethod
-    def from_function(cls, function: Callable[..., object]) -> Self:
-        """Declare a typed function, described by its docstring."""
-        from adapter_schema import describe_function
-
-        return cls(*describe_function(function))
-
-
-@dataclass(frozen=True)
-class Message:
-    """One turn of a conversation."""
-
-    role: str
-    text: str
-    _: KW_ONLY
-    images: Sequence[bytes | os.PathLike[str]] = ()
-    tool_calls: Sequence[ToolCall] = ()
-    tool_call_id: str | None = None
-    error: bool = False
-    thinking: str = ""
-    #: What a format wants back with this turn, such as signatures, under the format's name.
-    state: Mapping[str, Any] | None = field(default=None, compare=False, repr=False)
-
-    def __post_init__(self) -> None:
-        for name in ("images", "tool_calls"):
-            if type(items := getattr(self, name)) is list:
-                object.__setattr__(self, name, tuple(items))
-
-    def to_dict(self) -> dict[str, Any]:
-        """The whole turn as JSON, images included."""
-        optional = {
-            "images": [to_base64(image) for image in self.images],
-            "tool_calls": [{"id": c.id, "name": c.name, "arguments": c.arguments} for c in self.tool_calls],
-            "tool_call_id": self.tool_call_id,
-            "error": self.error,
-            "thinking": self.thinking,
-            "state": self.state,
-        }
-        return {"role": self.role, "content": self.text} | {k: v for k, v in optional.items() if v}
-
-    @classmethod
-    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
-        try:
-            rest = dict(stored)
-            role, text = rest.pop("role"), rest.pop("content")
-            rest["images"] = [
-                from_base64(image) if type(image) is str else image for image in rest.get("images") or ()
-            ]
-            rest["tool_calls"] = [ToolCall(**call) for call in rest.get("tool_calls") or ()]
-            return cls(role, text, **rest)
-        except (KeyError, TypeError, ValueError) as error:
-            raise ValueError(f"expected role, content and only what to_dict() writes: {error!r}") from None
 
 
 @dataclass(frozen=True)
@@ -189,7 +121,7 @@ class ChatRequest(Generic[Data]):
     _: KW_ONLY
     top_p: float | None = None
     stop: str | Sequence[str] = ()
-    think: bool | Literal["low", "medium", "high"] | None = False
+    think: Think = False
     tools: Sequence[Tool] = ()
     tool_choice: str = "auto"
     schema: type[Data] | dict[str, Any] | None = None
@@ -198,18 +130,11 @@ class ChatRequest(Generic[Data]):
     extra: dict[str, Any] | None = None
 
 
-class CheckedRequest(NamedTuple):
-    """A valid request, with the fields that have several spellings brought to one."""
+@dataclass(frozen=True)
+class CheckedRequest(Settings):
+    """What `validate` makes of a request, and what a format writes its body from."""
 
     request: ChatRequest[Any]
-    messages: Sequence[Message]
-    stop: tuple[str, ...]
-    top_p: float | None
-    #: The tools on offer: none under tool_choice="none".
-    tools: Sequence[Tool]
-    schema: dict[str, Any] | None
-    #: What a format or server must carry: field names, and `field.case` for values that some refuse.
-    features: Sequence[str]
 
 
 # What comes back
@@ -225,20 +150,6 @@ class Provenance(NamedTuple):
     digest: str | None
     adapter_version: str
     mapping_version: int
-
-
-@dataclass(frozen=True)
-class Partial:
-    """The output that had arrived when a call failed."""
-
-    text: str = ""
-    thinking: str = ""
-    tool_calls: tuple[ToolCall, ...] = ()
-    state: Mapping[str, Any] | None = field(default=None, compare=False, repr=False)
-
-    @property
-    def message(self) -> Message:
-        return _assistant_turn(self)
 
 
 @dataclass(frozen=True)
@@ -259,16 +170,10 @@ class ChatResult(Generic[Data]):
     @property
     def message(self) -> Message:
         """This reply as a turn of the conversation."""
-        return _assistant_turn(self)
+        return Partial(self.text, self.thinking, self.tool_calls, self.state).message
 
 
-def _assistant_turn(said: Partial | ChatResult[Any]) -> Message:
-    return Message(
-        "assistant", said.text, tool_calls=said.tool_calls, thinking=said.thinking, state=said.state
-    )
-
-
-_DEFAULT_REASONS = {
+_DEFAULT_REASONS: dict[Kind, Reason] = {
     "connection": "unreachable",
     "timeout": "timeout",
     "model_not_found": "model_not_found",
@@ -285,10 +190,10 @@ class AdapterError(Exception):
 
     def __init__(
         self,
-        kind: str,
+        kind: Kind,
         message: str,
         *,
-        reason: str | None = None,
+        reason: Reason | None = None,
         status: int | None = None,
         raw: str | None = None,
         partial: Partial | None = None,
@@ -321,11 +226,34 @@ class AdapterError(Exception):
         return self.message
 
 
+def _as_error(fault: Fault, said: Partial | None = None) -> AdapterError:
+    """The one place where a Fault becomes an AdapterError."""
+    return AdapterError(
+        kind_of(fault.reason, fault.status),
+        fault.message,
+        reason=fault.reason,
+        status=fault.status,
+        raw=fault.raw if isinstance(fault.raw, str) else None,
+        partial=None if said == Partial() else said,
+        feature=fault.feature,
+        retry_after=fault.retry_after,
+        problems=fault.problems,
+        prompt_tokens=fault.prompt_tokens,
+        context_tokens=fault.context_tokens,
+    )
+
+
 # The rules for a request
 
 _ROLES = ("system", "user", "assistant", "tool")
 _LEVELS = ("low", "medium", "high")
 _LARGEST = 2**31 - 1
+_OPTIONAL_NUMBERS = (
+    ("temperature", (int, float), 0, 2),
+    ("top_p", (int, float), 0, 1),
+    ("seed", int, 0, _LARGEST),
+    ("context_tokens", int, SMALLEST_WINDOW, _LARGEST),
+)
 _DURATION = r"0|-?(?:[0-9]+(?:\.[0-9]+)?(?:ms|s|m|h))+"
 
 
@@ -333,52 +261,47 @@ def validate(request: ChatRequest[Any]) -> CheckedRequest:
     """Check a request before anything is sent. A ValueError names the field at fault."""
     if not isinstance(request, ChatRequest):
         raise ValueError(f"request: expected a ChatRequest, not {type(request).__name__}")
-    features = _check_settings(request)
-    messages = _check_messages(request.messages, features)
-    stop = () if request.stop == () else _check_stop(request.stop, features)
-    has_tools = request.tools != () or request.tool_choice != "auto"
-    tools = _check_tools(request.tools, request.tool_choice, features) if has_tools else ()
-    schema = None
-    if request.schema is not None:
-        schema = _check_schema("schema", request.schema)
-        features += ["schema", "schema.with_tools"] if tools else ["schema"]
+    _check_settings(request)
+    messages, stop = _check_messages(request.messages), _check_stop(request.stop)
+    tools = _check_tools(request.tools, request.tool_choice)
+    schema = None if request.schema is None else _check_schema("schema", request.schema)
     if request.extra is not None:
         _check_object("extra", request.extra)
-    return CheckedRequest(request, messages, stop, request.top_p, tools, schema, features)
+    return CheckedRequest(
+        request=request,
+        messages=messages,
+        max_tokens=request.max_tokens,
+        temperature=request.temperature,
+        top_p=request.top_p,
+        seed=request.seed,
+        stop=stop,
+        think=request.think,
+        tools=tools,
+        tool_choice=request.tool_choice,
+        schema=schema,
+        context_tokens=request.context_tokens,
+        keep_alive=request.keep_alive,
+        allow_truncation=request.allow_truncation,
+        extra=request.extra,
+    )
 
 
-def _check_settings(request: ChatRequest[Any]) -> list[str]:
-    features = []
+def _check_settings(request: ChatRequest[Any]) -> None:
     _check_number("max_tokens", request.max_tokens, int, 1, _LARGEST)
-    if request.temperature is not None:
-        _check_number("temperature", request.temperature, (int, float), 0, 2)
-        if request.temperature > 1:
-            features.append("temperature.over_1")
-    for name, value, kinds, least, most in (
-        ("top_p", request.top_p, (int, float), 0, 1),
-        ("seed", request.seed, int, 0, _LARGEST),
-        ("context_tokens", request.context_tokens, int, SMALLEST_WINDOW, _LARGEST),
-    ):
-        if value is not None:
+    for name, kinds, least, most in _OPTIONAL_NUMBERS:
+        if (value := getattr(request, name)) is not None:
             _check_number(name, value, kinds, least, most)
-            features.append(name)
-    if request.keep_alive is not None:
-        if not isinstance(request.keep_alive, str):
-            _check_number("keep_alive", request.keep_alive, (int, float), -_LARGEST, _LARGEST)
-        elif not re.fullmatch(_DURATION, request.keep_alive):
+    if isinstance(request.keep_alive, str):
+        if not re.fullmatch(_DURATION, request.keep_alive):
             raise ValueError(
                 f"keep_alive: expected seconds or a duration like '5m', not {request.keep_alive!r}"
             )
-        features.append("keep_alive")
-    if request.think is True or request.think in _LEVELS:
-        features += ["think"] if request.think is True else ["think", "think.level"]
-        if request.max_tokens <= _LEAST_BUDGET:
-            features.append("think.small_limit")
-    elif request.think is not False and request.think is not None:
+    elif request.keep_alive is not None:
+        _check_number("keep_alive", request.keep_alive, (int, float), -_LARGEST, _LARGEST)
+    if not (request.think is None or isinstance(request.think, bool) or request.think in _LEVELS):
         raise ValueError(f"think: expected True, False, None or one of {_LEVELS}, not {request.think!r}")
     if not isinstance(request.allow_truncation, bool):
         raise ValueError(f"allow_truncation: expected True or False, not {request.allow_truncation!r}")
-    return features
 
 
 def _check_number(name: str, value: Any, kinds: Any, least: float, most: float) -> None:
@@ -411,7 +334,7 @@ def _check_object(name: str, value: Any) -> None:
         raise ValueError(f"{name}: expected a JSON object ({error})") from None
 
 
-def _check_messages(given: Any, features: list[str]) -> list[Message]:
+def _check_messages(given: Any) -> list[Message]:
     if isinstance(given, str):
         given = (("user", given),)
     _check_sequence("messages", given)
@@ -426,7 +349,7 @@ def _check_messages(given: Any, features: list[str]) -> list[Message]:
                 raise ValueError("only the first turn may be the system's")
             _check_text("text", message.text)
             if message is turn or message.role == "tool" or len(turn) > 2:
-                _check_attachments(message, call_ids, features)
+                _check_attachments(message, call_ids)
                 if message.images:  # read once, as a pipe cannot be read again
                     message = replace(message, images=[load_image(image) for image in message.images])
             if _is_blank(message.text) and not (
@@ -452,22 +375,14 @@ def _as_message(turn: Any) -> Message:
         role, text = turn["role"], turn["content"]
     else:
         return Message.from_dict(turn)
-    return _frozen(Message, role=role, text=text)
+    return Message(role, text)
 
 
-def _frozen(kind: type[_Made], /, **fields: Any) -> _Made:
-    """A frozen dataclass, at a fifth of what its __init__ costs. The class holds the defaults."""
-    made = object.__new__(kind)
-    made.__dict__.update(fields)
-    return made
-
-
-def _check_attachments(message: Message, call_ids: set[str], features: list[str]) -> None:
+def _check_attachments(message: Message, call_ids: set[str]) -> None:
     if message.images != ():
         _check_sequence("images", message.images)
         if message.role != "user":
             raise ValueError("only the user's turns can have images")
-        features.append("images")
     if message.role != "assistant" and (message.tool_calls or message.thinking):
         raise ValueError("only the assistant's turns can have tool calls or thinking")
     _check_text("thinking", message.thinking)
@@ -481,7 +396,6 @@ def _check_attachments(message: Message, call_ids: set[str], features: list[str]
         _check_text("a tool call's name", call.name)
         _check_object("a tool call's arguments", call.arguments)
         call_ids.add(call.id)
-        features.append("tools")  # a template without tools drops these turns
     if message.role != "tool":
         if message.tool_call_id is not None or message.error:
             raise ValueError("only a tool's turn can answer a call")
@@ -489,7 +403,7 @@ def _check_attachments(message: Message, call_ids: set[str], features: list[str]
         raise ValueError("a tool's turn must answer an earlier call; make it with call.reply(text)")
 
 
-def _check_stop(given: Any, features: list[str]) -> tuple[str, ...]:
+def _check_stop(given: Any) -> tuple[str, ...]:
     if isinstance(given, str):
         given = (given,)
     _check_sequence("stop", given)
@@ -497,12 +411,10 @@ def _check_stop(given: Any, features: list[str]) -> tuple[str, ...]:
         _check_text("stop", stop)
         if not stop:
             raise ValueError("stop: a stop string cannot be empty")
-    if given:
-        features += ["stop", "stop.over_4"] if len(given) > 4 else ["stop"]
     return tuple(given)
 
 
-def _check_tools(tools: Sequence[Tool], choice: str, features: list[str]) -> Sequence[Tool]:
+def _check_tools(tools: Sequence[Tool], choice: str) -> Sequence[Tool]:
     _check_sequence("tools", tools)
     names: set[str] = set()
     for tool in tools:
@@ -518,18 +430,14 @@ def _check_tools(tools: Sequence[Tool], choice: str, features: list[str]) -> Seq
         names.add(tool.name)
     if choice == "none":
         return ()
-    if tools:
-        features.append("tools")
-    if choice != "auto":
-        if not (names and isinstance(choice, str) and choice in {"required", *names}):
-            raise ValueError(f"tool_choice: {choice!r} is not auto, none, or a choice among the tools given")
-        features += ["tool_choice"] if choice == "required" else ["tool_choice", "tool_choice.name"]
+    if choice != "auto" and not (names and isinstance(choice, str) and choice in {"required", *names}):
+        raise ValueError(f"tool_choice: {choice!r} is not auto, none, or a choice among the tools given")
     return tools
 
 
 def _check_schema(name: str, source: object) -> dict[str, Any]:
-    from adapter_schema import checker, schema_of
-
+    with LOADING:
+        from adapter_schema import checker, schema_of
     try:
         schema = schema_of(source)
         checker(schema)
@@ -551,7 +459,7 @@ _FINISHES: dict[str, Finish] = {
     **dict.fromkeys(TOOL_WORDS, "tool"),
     "unknown": "unknown",
 }
-_FAILED_FINISHES = {
+_FAILED_FINISHES: dict[str, Reason] = {
     **dict.fromkeys(("content_filter", "refusal"), "filtered"),
     **dict.fromkeys(("abort", "repetition", "pause_turn", "load", "unload"), "incomplete"),
     "error": "server_error",
@@ -576,40 +484,59 @@ def result(
     `finish` is the server's own word, None if it gave none. With `request`, the reply is held to it.
     """
     checked = validate(request) if isinstance(request, ChatRequest) else request
-    text, calls = "" if text is None else text, tuple(tool_calls)
+    said = Partial(text if isinstance(text, str) else "", thinking, tuple(tool_calls), state)
     try:
-        if not isinstance(text, str):
+        if not isinstance(text, str | None):
             raise Fault("malformed", f"the text is not a string but {type(text).__name__}")
-        for count in (input_tokens, output_tokens):
-            if count is not None and (type(count) is not int or count < 0):
-                raise Fault("malformed", f"a token count is {count!r}")
-        ending = _ending(finish)
-        _check_whole(text, thinking, calls, ending, output_tokens, checked)
-        _check_calls(calls, ending, checked)
-        data = None
-        if checked is not None:
-            _check_obeyed(text, output_tokens, checked)
-            if checked.schema is not None and not calls:
-                data = _data(text, checked.request.schema, checked.schema)
+        return _judged(said, finish, input_tokens, output_tokens, model, evidence, checked)
     except Fault as fault:
-        said = text if isinstance(text, str) else ""
-        partial = Partial(said, thinking, calls, state) if said or thinking or calls else None
-        kind = kind_of(fault.reason, 200)
-        raise AdapterError(
-            kind, str(fault), reason=fault.reason, status=200, partial=partial, **fault.details
-        ) from None
-    return _frozen(
-        ChatResult,
-        text=text,
-        finish="tool" if calls else ending,
+        fault.status = 200
+        raise _as_error(fault, said) from None
+
+
+def _result_of(reply: Reply, evidence: Evidence, checked: CheckedRequest | None) -> ChatResult[Any]:
+    if reply.half_character:
+        raise Fault("incomplete", "the reply stopped inside a character")
+    if checked and reply.calls and not reply.finish and not reply.calls[-1].fragments:
+        name = reply.calls[-1].name  # with no finish to vouch for it, "no arguments" may mean "not yet"
+        if any(tool.name == name and tool.parameters.get("properties") for tool in checked.tools):
+            raise Fault("incomplete", f"the reply stopped before the arguments for {name}")
+    said = reply.said(evidence.adapter, checked.messages if checked else ())
+    finish = reply.finish or ("unknown" if reply.ended else None)
+    return _judged(said, finish, *reply.token_counts(), reply.model, evidence, checked)
+
+
+def _judged(
+    said: Partial,
+    finish: str | None,
+    input_tokens: int | None,
+    output_tokens: int | None,
+    model: str | None,
+    evidence: Evidence,
+    checked: CheckedRequest | None,
+) -> ChatResult[Any]:
+    for count in (input_tokens, output_tokens):
+        if count is not None and (type(count) is not int or count < 0):
+            raise Fault("malformed", f"a token count is {count!r}")
+    ending = _ending(finish)
+    _check_whole(said.text, said.thinking, said.tool_calls, ending, output_tokens, checked)
+    _check_calls(said.tool_calls, ending, checked)
+    data = None
+    if checked is not None:
+        _check_obeyed(said.text, output_tokens, checked)
+        if checked.schema is not None and not said.tool_calls:
+            data = _data(said.text, checked.request.schema, checked.schema)
+    return ChatResult(
+        text=said.text,
+        finish="tool" if said.tool_calls else ending,
         input_tokens=input_tokens or None,
         output_tokens=output_tokens,
-        thinking=thinking,
-        tool_calls=calls,
+        thinking=said.thinking,
+        tool_calls=said.tool_calls,
         data=data,
         model=model,
         evidence=evidence,
-        state=state,
+        state=said.state,
     )
 
 
@@ -637,9 +564,9 @@ def _check_whole(
     if checked is not None:
         # Ollama reports a normal tool finish when the limit falls in a later call, and hides that call.
         is_doubtful = bool(calls) or ending == "unknown"
-        is_cut |= is_doubtful and (output_tokens or 0) >= checked.request.max_tokens
+        is_cut |= is_doubtful and (output_tokens or 0) >= checked.max_tokens
         hid_call = bool(checked.tools) and _is_blank(text) and not thinking
-        needs_whole |= hid_call or checked.schema is not None or "tool_choice" in checked.features
+        needs_whole |= hid_call or checked.schema is not None or checked.forces_call
     if is_cut and needs_whole:
         raise Fault("incomplete", "the reply reached its limit before it was whole; raise max_tokens")
     if _is_blank(text) and not calls:
@@ -650,7 +577,7 @@ def _check_whole(
 def _check_calls(calls: Sequence[ToolCall], ending: Finish, checked: CheckedRequest | None) -> None:
     if calls and (problems := {c.id: problem for c in calls if (problem := _problem_with(c, checked))}):
         raise Fault("invalid_output", "; ".join(problems.values()), problems=problems)
-    if not calls and (ending == "tool" or (checked is not None and "tool_choice" in checked.features)):
+    if not calls and (ending == "tool" or (checked is not None and checked.forces_call)):
         raise Fault("invalid_output", "a tool call was due, and the reply has none")
 
 
@@ -664,16 +591,16 @@ def _problem_with(call: ToolCall, checked: CheckedRequest | None) -> str | None:
     tool = next((tool for tool in checked.tools if tool.name == call.name), None)
     if tool is None:
         return f"there is no tool named {call.name!r}"
-    if "tool_choice.name" in checked.features and call.name != checked.request.tool_choice:
-        return f"{checked.request.tool_choice} had to be called, not {call.name}"
-    from adapter_schema import checker
-
+    if checked.forced_tool not in (None, call.name):
+        return f"{checked.forced_tool} had to be called, not {call.name}"
+    with LOADING:
+        from adapter_schema import checker
     problem = checker(tool.parameters)(call.arguments)
     return problem and f"wrong arguments for {call.name}: {problem}"
 
 
 def _check_obeyed(text: str, output_tokens: int | None, checked: CheckedRequest) -> None:
-    limit = checked.request.max_tokens
+    limit = checked.max_tokens
     if over_limit(output_tokens, limit):
         message = f"the server ignored max_tokens={limit} and wrote {output_tokens} tokens"
         raise Fault("unsupported", message, feature="max_tokens")
@@ -683,8 +610,8 @@ def _check_obeyed(text: str, output_tokens: int | None, checked: CheckedRequest)
 
 
 def _data(text: str, source: object, schema: dict[str, Any]) -> Any:
-    from adapter_schema import build, checker
-
+    with LOADING:
+        from adapter_schema import build, checker
     try:
         value = load_json(text)
         if problem := checker(schema)(value):
@@ -737,66 +664,68 @@ class Adapter:
         server: str | Profile = "auto",
         headers: Mapping[str, str] | None = None,
         transport: Transport | None = None,
+        ssl_context: SSLContext | None = None,
+        observers: Sequence[Observer] = (),
     ) -> None:
-        import adapter_wire.streams  # noqa: F401  # and with it, `call` and `courier`
-        from adapter_wire.address import locate, request_headers
-        from adapter_wire.courier import Courier
-        from adapter_wire.server import Server
-        from adapter_wire.transport import HttpTransport
-
         _check_number("timeout", timeout, (int, float), 0.001, 10**6)
         key = api_key.strip() if isinstance(api_key, str) else api_key
         if key is not None and not (isinstance(key, str) and key.isascii() and key.isprintable()):
             raise ValueError("api_key: expected one line of ASCII text")
         if not isinstance(allow_remote, bool):
             raise ValueError(f"allow_remote: expected True or False, not {allow_remote!r}")
-        address, root, self._path = locate(base_url, self.path, allow_remote)
-        sent = request_headers(self.own_headers(key), headers)
-        self._server = Server(address, root, sent, server, not getattr(transport, "replayable", False))
+        if ssl_context is not None and transport is not None:
+            raise ValueError(
+                "ssl_context: your own transport connects, so give it HttpTransport(ssl_context)"
+            )
+        self._site = Site(base_url, self.path, allow_remote, request_headers(self.own_headers(key), headers))
+        self._site.feedback.heed(transport)
+        self._server = ServerCache(self._site, server)
+        self._observers = checked_observers(observers)
         self._owns_transport = transport is None
-        self._courier = Courier(HttpTransport() if transport is None else transport)
-        self.url = address.url(self._path)
+        self._driver = Driver(HttpTransport(ssl_context) if transport is None else transport)
+        self.url = self._site.address.url(self._site.chat_path)
         self.timeout = timeout
 
     def complete(self, model: str, request: ChatRequest[Data]) -> ChatResult[Data]:
-        with self._call(model, request, stream=False) as call:
-            answered: ChatResult[Data] = self._courier.run(call.whole(), call.started + self.timeout)
-        return answered
+        call = self._call(model, request, stream=False)
+        return self._driver.run(self._observed(call, _chat(call)), call.started + self.timeout)
 
     async def acomplete(self, model: str, request: ChatRequest[Data]) -> ChatResult[Data]:
-        with self._call(model, request, stream=False) as call:
-            answered: ChatResult[Data] = await self._courier.arun(call.whole(), call.started + self.timeout)
-        return answered
+        call = self._call(model, request, stream=False)
+        return await self._driver.arun(self._observed(call, _chat(call)), call.started + self.timeout)
 
     def stream(self, model: str, request: ChatRequest[Data]) -> Stream[ChatResult[Data]]:
         """Use as `with adapter.stream(...) as stream: for delta in stream: ...`, then `stream.result`."""
-        return adapter_wire.streams.Stream(
-            self._call(model, request, stream=True), self._courier, self.timeout
-        )
+        return Stream(*self._streamed(model, request), self._driver, self.timeout)
 
     def astream(self, model: str, request: ChatRequest[Data]) -> AsyncStream[ChatResult[Data]]:
-        return adapter_wire.streams.AsyncStream(
-            self._call(model, request, stream=True), self._courier, self.timeout
-        )
+        return AsyncStream(*self._streamed(model, request), self._driver, self.timeout)
 
     def body(self, model: str, request: ChatRequest[Any], *, stream: bool = False) -> dict[str, Any]:
         """What would be sent, for the server as far as it is known by now. No I/O."""
-        with adapter_wire.call.Reading(self, None):
+        try:
             return self._call(model, request, stream).body()
+        except Fault as fault:
+            error = self._error(fault)
+        raise error
 
     def parse(
         self, status: int, body: str | bytes, request: ChatRequest[Any] | None = None, *, stream: bool = False
     ) -> ChatResult[Any]:
         """The result in a reply's body, held to `request` if there is one. No I/O."""
         data = body.encode("utf-8", "surrogateescape") if isinstance(body, str) else body
-        with adapter_wire.call.Reading(self, None if request is None else validate(request)) as reading:
-            if stream and status == 200:
-                reading.take_stream(data)
-            else:
-                reading.take(adapter_wire.courier.Answer(status, {}, data))
-            evidence = Evidence(self.name, reading.profile.name, raw_finish=reading.reply.finish)
-            answered: ChatResult[Any] = reading.result(evidence)
-        return answered
+        checked, reply, profile = (
+            None if request is None else validate(request),
+            Reply(),
+            self._server.profile,
+        )
+        try:
+            decode_response(HttpResponse(status, {}, data), self, reply, stream)
+            settle_counts(profile, checked, reply)
+            return _result_of(reply, Evidence(self.name, profile.name, raw_finish=reply.finish), checked)
+        except Fault as fault:
+            error = self._error(fault, reply=reply, history=checked.messages if checked else ())
+        raise error
 
     def server(self) -> str:
         """The name of the server's profile, such as "ollama" or "generic"."""
@@ -804,86 +733,120 @@ class Adapter:
 
     def models(self) -> list[str]:
         """The names of the server's models."""
-        path = self._path.removesuffix(self.path.removeprefix("/v1")) + self.models_path.removeprefix("/v1")
-        return self._ask(self._server.list_models(path), path)
+        path = self._site.path_of(self.models_path)
+        return self._ask(self._site.list_models(path), path)
+
+    def describe(self, model: str) -> Description:
+        """Ask afresh for the server's profile and version, and for all that it declares about `model`."""
+        return self._ask(self._server.describe(model))
+
+    def context_window(self, model: str) -> int | None:
+        """The context that the server says `model` runs with. Ollama says so only of a loaded model."""
+        return self._ask(self._server.window(model))
 
     def capabilities(self, model: str) -> dict[str, Support]:
         """What this format and server can carry and the model declares, by request field. No guesses."""
-        known = self._ask(self._server.describe(model))
-        refuses = known.profile.dialects.get(self.name, PLAIN).refuses
-        support: dict[str, Support] = {}
-        for feature in ("chat", *sorted(FEATURES)):
-            able = known.facts.can.get(feature, None if feature in MODEL_FEATURES else known.profile.obeys)
-            is_barred = self.name in known.profile.lacks or feature in refuses
-            if is_barred or able is False or feature not in {"chat", *self.carries}:
-                support[feature] = "unsupported"
-            else:
-                support[feature] = "supported" if able else "unknown"
-        return support
+        profile, _, info = self.describe(model)
+        offer, is_served = profile.offer(self.name, self.carries, model, info), self.name not in profile.lacks
+        features = Feature.CHAT, *sorted(OPTIONAL_FIELDS)
+        return {each.value: offer.support(each) if is_served else "unsupported" for each in features}
 
     def provenance(self, model: str) -> Provenance:
         """Ask afresh which server, version and weights stand behind `model`."""
-        known = self._ask(self._server.describe(model))
-        server, digest = known.profile.name, known.facts.digest
-        return Provenance(self.name, server, known.version, model, digest, __version__, self.mapping_version)
+        profile, version, info = self.describe(model)
+        return Provenance(
+            self.name, profile.name, version, model, info.digest, __version__, self.mapping_version
+        )
 
-    def send(self, path: str, body: Mapping[str, Any] | None = None) -> Answer:
+    def send(self, path: str, body: Mapping[str, Any] | None = None) -> HttpResponse:
         """One raw exchange with this server, outside the contract: nothing is checked or refused."""
         if not re.fullmatch("/[!-~]*", path):  # anything else could name another host, or add a header
             raise ValueError("path: expected a slash and then ASCII without spaces, such as /api/tags")
-        request = self._server.request(path, body)._replace(api=self.name, reuse=False)
-        if path == self.path:
-            request = request._replace(path=self._path)
-        return self._ask(self._server.send(request), request.path)
+        path = self._site.path_of(path)
+        return self._ask(self._site.send(self.name, path, body), path)
 
-    def _ask(self, plan: Plan[_Made], path: str = "") -> _Made:
+    def read(self, response: HttpResponse, *, stream: bool = False, path: str = "", model: str = "") -> Reply:
+        """What a response from `send` says, with no rule applied. One that reports an error raises it."""
+        reply = Reply()
         try:
-            with adapter_wire.call.Reading(self, None, path):
-                return self._courier.run(plan, monotonic() + self.timeout)
-        finally:
-            self._server.doubt()
+            decode_response(response, self, reply, stream)
+            return reply
+        except Fault as fault:
+            error = self._error(fault, self._site.path_of(path or self.path), model, reply)
+        raise error
 
-    def _call(self, model: str, request: ChatRequest[Any], stream: bool) -> Call:
-        return adapter_wire.call.Call(self, validate(request), self._path, model, stream)
+    def _call(self, model: str, request: ChatRequest[Any], stream: bool) -> Call[CheckedRequest]:
+        return Call(self, self._server, self._site.chat_path, model, validate(request), stream)
 
-    def _result(self, reply: Reply, checked: CheckedRequest | None, evidence: Evidence) -> ChatResult[Any]:
-        if reply.half_character:
-            raise Fault("incomplete", "the reply stopped inside a character")
-        if checked and reply.calls and not reply.finish and not reply.calls[-1].fragments:
-            name = reply.calls[-1].name  # with no finish to vouch for it, "no arguments" may mean "not yet"
-            if any(tool.name == name and tool.parameters.get("properties") for tool in checked.tools):
-                raise Fault("incomplete", f"the reply stopped before the arguments for {name}")
-        calls, state = _calls_and_state(self.name, reply, checked)
+    def _streamed(self, model: str, request: ChatRequest[Any]) -> tuple[Plan[ChatResult[Any]], StreamDecoder]:
+        call = self._call(model, request, stream=True)
+        assert call.decoder is not None
+        return self._observed(call, _chat(call)), call.decoder
+
+    def _observed(self, errand: Errand, plan: Plan[_T]) -> Plan[_T]:
+        """Any operation's plan, with its Fault as an AdapterError, and with the observers told."""
+        observers = listening(self._observers)
+        operation = errand.operation() if observers else None
+        tell(observers, "started", operation)
+        error: BaseException
         try:
-            return result(
-                "".join(reply.text),
-                reply.finish or ("unknown" if reply.ended else None),
-                *reply.token_counts(),
-                thinking="".join(reply.thinking),
-                tool_calls=calls,
-                model=reply.model,
-                evidence=evidence,
-                state=state,
-                request=checked,
+            errand.started = monotonic()
+            answered = yield from plan
+        except Fault as fault:
+            error = self._error(
+                fault, errand.path, errand.model, errand.reply, errand.history, errand.profile
             )
-        except AdapterError as error:  # the call adds the raw reply, and clears it all of the key
-            fault = Fault(error.reason, error.message, feature=error.feature, problems=error.problems)
-        raise fault
+            ending = "left" if isinstance(fault, LeftEarly) else f"{error.kind}/{error.reason}"
+            outcome = errand.outcome(ending)
+            errand.failed(fault, error)
+        except BaseException as other:
+            error = other
+            outcome = errand.outcome(type(other).__name__ if isinstance(other, Exception) else "left")
+        else:
+            self._server.has_answered = True
+            if observers:
+                tell(observers, "ended", operation, errand.outcome(getattr(answered, "finish", "ok")))
+            return answered
+        if outcome.ending == "left":
+            tell(observers, "left", operation, outcome)
+        else:
+            tell(observers, "failed", operation, outcome, error)
+        raise error  # out here it has no context, which would hold the server's bytes and perhaps the key
 
-    def _error(self, reply: Reply, checked: CheckedRequest | None, explained: dict[str, Any]) -> AdapterError:
-        said = Partial(
-            "".join(reply.text), "".join(reply.thinking), *_calls_and_state(self.name, reply, checked)
-        )
-        return AdapterError(partial=None if said == Partial() else said, **explained)
+    def _ask(self, plan: Plan[_T], path: str = "") -> _T:
+        try:
+            return self._driver.run(plan, monotonic() + self.timeout)
+        except Fault as fault:
+            error = self._error(fault, path)
+        finally:
+            self._server.reset_identity()
+        raise error
+
+    def _error(
+        self,
+        fault: Fault,
+        path: str | None = None,
+        model: str = "",
+        reply: Reply | None = None,
+        history: Sequence[Message] = (),
+        profile: Profile | None = None,
+    ) -> AdapterError:
+        if reply is not None and reply.raw is not None:
+            fault.status, fault.raw = fault.status or 200, fault.raw or reply.raw or None
+        profile = profile or self._server.profile
+        backend_of(profile).reword(fault, profile, self.name, model)
+        url = None if path is None else self._site.address.url(path)
+        shown = explained(fault, secrets_in(self._site.headers), url)
+        return _as_error(shown, reply.said(self.name, history) if reply else None)
 
     def close(self) -> None:
         """Close idle connections. A transport that was passed in is left to its owner."""
         if self._owns_transport:
-            self._courier.transport.close()
+            self._driver.transport.close()
 
     async def aclose(self) -> None:
         if self._owns_transport:
-            await self._courier.transport.aclose()
+            await self._driver.transport.aclose()
 
     def __enter__(self) -> Self:
         return self
@@ -901,18 +864,9 @@ class Adapter:
         return f"<{type(self).__name__} {self.url}>"
 
 
-def _calls_and_state(
-    api: str, reply: Reply, checked: CheckedRequest | None
-) -> tuple[tuple[ToolCall, ...], dict[str, Any] | None]:
-    calls, state = [], reply.opaque_state()
-    if reply.calls:
-        history = checked.messages if checked else ()
-        ids = reply.call_ids({call.id for message in history for call in message.tool_calls})
-        for call_id, draft in zip(ids, reply.calls, strict=True):
-            calls.append(ToolCall(call_id, draft.name, draft.arguments()))
-            if draft.state is not None:
-                state.setdefault("calls", {})[call_id] = draft.state
-    return tuple(calls), {api: state} if state else None
+def _chat(call: Call[CheckedRequest]) -> Plan[ChatResult[Any]]:
+    yield from call.run()
+    return _result_of(call.reply, call.evidence(), call.settings)
 
 
 def _given(**fields: Any) -> dict[str, Any]:
@@ -993,7 +947,7 @@ class OpenAICompatibleAdapter(Adapter):
         body[dialect.limit_field] = request.max_tokens
         if checked.tools:
             body["tools"] = function_tools(checked.tools)
-        if "tool_choice" in checked.features:
+        if checked.forces_call:
             named = {"type": "function", "function": {"name": request.tool_choice}}
             body["tool_choice"] = "required" if request.tool_choice == "required" else named
         if checked.schema is not None:
@@ -1094,7 +1048,6 @@ def _text_parts(message: Message) -> list[dict[str, Any]]:
     return [] if _is_blank(message.text) else [{"type": "text", "text": message.text}]
 
 
-_LEAST_BUDGET = 1024
 _BUDGET_SHARES: dict[object, float] = {"low": 0.25, "medium": 0.5, "high": 0.75, True: 1}
 
 
@@ -1122,14 +1075,14 @@ class AnthropicCompatibleAdapter(Adapter):
         )
         if request.think:
             share = int((request.max_tokens - 1) * _BUDGET_SHARES[request.think])
-            least = _LEAST_BUDGET if request.think is True else dialect.least_budget
+            least = LEAST_BUDGET if request.think is True else dialect.least_budget
             body["thinking"] = {"type": "enabled", "budget_tokens": max(share, least)}
         if checked.tools:
             body["tools"] = [
                 {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
                 for tool in checked.tools
             ]
-        if "tool_choice" in checked.features:
+        if checked.forces_call:
             named = {"type": "tool", "name": request.tool_choice}
             body["tool_choice"] = {"type": "any"} if request.tool_choice == "required" else named
         if checked.schema is not None:

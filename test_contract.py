@@ -9,16 +9,6 @@ from adapter_tools.files import json_bytes
 from adapter_tools.report import disagreements, make_report
 from adapters import ADAPTERS, AnthropicCompatibleAdapter, OllamaChatAdapter, OpenAICompatibleAdapter
 
-# Discovery does not match these files' names, so their tests run here, and only here.
-from tests.rules.adapter import AdapterRules  # noqa: F401
-from tests.rules.bodies import BodyRules  # noqa: F401
-from tests.rules.decoders import DecoderRules  # noqa: F401
-from tests.rules.errors import ErrorRules  # noqa: F401
-from tests.rules.messages import MessageRules  # noqa: F401
-from tests.rules.refusals import RefusalRules  # noqa: F401
-from tests.rules.requests import RequestRules  # noqa: F401
-from tests.rules.results import ResultRules  # noqa: F401
-
 ROOT = Path(__file__).parent
 RECORDING = ROOT / "wire-record.json"
 OLD_OLLAMA = ROOT / "evidence" / "ollama-0.12.10.recording.json"

@@ -9,7 +9,8 @@ from contextlib import ExitStack
 from typing import Any
 
 from adapter_wire.images import read_image
-from adapter_wire.text import dig, one_line, printable
+from adapter_wire.json_text import dig
+from adapter_wire.redaction import one_line, printable
 from adapters import Adapter, ChatRequest, ChatResult, Message, from_env, validate
 
 from .options import add_server_options, choose_model, settings_of

@@ -45,10 +45,12 @@ class CannedTransport:
         self._answer = answer
 
     def open(self, request: HttpRequest, deadline: float) -> CannedResponse:
+        if request.feedback is not None:  # the adapter may know only a wrapper around this one
+            request.feedback.heed(self)
         return self._answer(request)
 
     async def aopen(self, request: HttpRequest, deadline: float) -> CannedResponse:
-        return self._answer(request)
+        return CannedTransport.open(self, request, deadline)
 
     def close(self) -> None:
         pass

@@ -17,7 +17,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from adapter_wire.faults import Fault
-from adapter_wire.profiles import FEATURES
+from adapter_wire.features import OPTIONAL_FIELDS
 from adapter_wire.reply import over_limit
 from adapter_wire.transport import HttpRequest
 from adapters import Adapter, AdapterError, ChatRequest, ChatResult, Message, ToolCall
@@ -231,7 +231,7 @@ class Contract(_Base, metaclass=_Sealed):
     def test_a_setting_is_carried_or_refused(self) -> None:
         for format in self._own_formats():
             carried = self._own_carried(format)
-            for feature in sorted(FEATURES):
+            for feature in sorted(each.value for each in OPTIONAL_FIELDS):
                 settings, trace = SETTINGS[feature]
                 for way in WAYS:
                     sent: list[HttpRequest] = []
@@ -439,7 +439,7 @@ class Contract(_Base, metaclass=_Sealed):
         way: str,
         entry: Entry,
         pieces: list[bytes] | None = None,
-        failure: Mapping[str, str] | None = None,
+        failure: Mapping[str, Any] | None = None,
         sent: list[HttpRequest] | None = None,
     ) -> Run:
         """Run an entry's case against its recorded server. `pieces` stand in for the reply."""

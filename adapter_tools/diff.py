@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple, TypeVar
 
+from adapter_wire.json_text import dig
+from adapter_wire.redaction import one_line
 from adapter_wire.reply import over_limit
-from adapter_wire.text import dig, one_line
 from adapters import Adapter, AdapterError, ChatResult, Provenance
 
 from . import manifest, wire_file

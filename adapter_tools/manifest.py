@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any, Literal, NamedTuple, get_args
 
-from adapter_wire.profiles import FEATURES, PLAIN, Profile
-from adapter_wire.text import one_line
+from adapter_wire.features import OPTIONAL_FIELDS, Feature
+from adapter_wire.profiles import Profile
+from adapter_wire.redaction import one_line
 from adapters import Adapter, Provenance
 
 from . import provenance
@@ -68,10 +69,11 @@ def require(
     if (absent := provenance.missing(live)) and not allow_unidentified:
         message = f"the server gives no {' or '.join(absent)}, so a change to it cannot be seen"
         raise CapabilityError("unknown", f"{message}; pass allow_unidentified=True to accept that", absent)
+    profile = adapter.describe(model).profile
     for name in features:
         # What the contract has no field for can still be sent through `extra` or `send`.
-        is_field = _feature(name).partition(".")[0] in FEATURES and name in PROBES
-        if is_field and (why := unmapped(type(adapter), adapter._server.profile, name)):
+        is_field = _feature(name).partition(".")[0] in OPTIONAL_FIELDS and name in PROBES
+        if is_field and (why := unmapped(type(adapter), profile, name)):
             raise CapabilityError("unsupported", why, [name])
     check(manifest, features)
     return manifest
@@ -118,13 +120,17 @@ def check(manifest: Manifest, names: Iterable[str]) -> None:
 
 def unmapped(format: type[Adapter], profile: Profile, name: str) -> str | None:
     """Why this format would not carry the capability `name` to this server, or None if it would."""
-    dialect, feature = profile.dialects.get(format.name, PLAIN), _feature(name)
-    field = feature.partition(".")[0] if name in PROBES else feature
-    mapped = {*format.carries, *_ALWAYS_MAPPED, dialect.limit_field}
-    if field not in mapped and not (name == "stream_usage" and dialect.stream_usage):
+    dialect, spelled = profile.dialect(format.name), _feature(name)
+    if name in (*_ALWAYS_MAPPED, dialect.limit_field) or (name == "stream_usage" and dialect.stream_usage):
+        return None
+    field = spelled.partition(".")[0] if name in PROBES else spelled
+    if field not in format.carries:
         return f"{format.name} does not map {name}"
-    refusal = dialect.refuses.get(feature) or dialect.refuses.get(field)
-    return refusal and f"{format.name} does not map {name} on {profile.name}: {refusal}"
+    if field not in OPTIONAL_FIELDS:  # a format's own name for something, of which no profile knows
+        return None
+    offer = profile.offer(format.name, format.carries)
+    refusal = offer.refusal(Feature(spelled)) or offer.refusal(Feature(field))
+    return refusal and f"{format.name} does not map {name}: {refusal}"
 
 
 def _feature(name: str) -> str:

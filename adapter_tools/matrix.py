@@ -8,7 +8,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 
-from adapter_wire.text import one_line
+from adapter_wire.redaction import one_line
 
 from .manifest import Manifest, load
 from .probes import PROBES, is_good

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from adapter_wire.text import one_line
+from adapter_wire.redaction import one_line
 from adapters import from_env
 
 from .options import add_server_options, settings_of

@@ -7,6 +7,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from typing import Any
 
+from adapter_wire.servers.identify import backend_of, profile_of
 from adapters import ADAPTERS, Adapter, AdapterError, settings_from_env
 
 PREFERRED_MODEL = "gemma4:e2b"
@@ -55,7 +56,6 @@ def choose_model(adapter: Adapter) -> str:
 
 
 def _chat_models(adapter: Adapter, names: Sequence[str]) -> list[str]:
-    # Only Ollama says which models can chat, and asking llama-server's router would load each one.
-    if not names or adapter.server() != "ollama":
+    if not names or not backend_of(profile_of(adapter.server(), None)).tells_chat_models:
         return list(names)
     return [name for name in names if adapter.capabilities(name)["chat"] != "unsupported"]

@@ -7,7 +7,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from datetime import date
 
-from adapter_wire.text import one_line
+from adapter_wire.redaction import one_line
 from adapters import ADAPTERS, Adapter, AdapterError, OpenAICompatibleAdapter
 
 from . import manifest, matrix, provenance

@@ -10,10 +10,9 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
-from adapter_wire.declared import positive
+from adapter_wire.json_text import dig, dump_json, load_json, positive
 from adapter_wire.profiles import ANTHROPIC, NATIVE, OPENAI, PLAIN
 from adapter_wire.reply import over_limit
-from adapter_wire.text import dig, dump_json, load_json
 from adapters import AdapterError, Message, Tool
 
 from .cases import CASES, WEATHER, is_not_served
@@ -76,7 +75,7 @@ _LARGEST_WINDOW = 32768
 
 
 def _context_overflow(trial: Trial) -> Finding:
-    window = trial.window()
+    window = trial.adapter.context_window(trial.model)
     if window is None:
         raise Undecided("the server does not say how large the context is")
     if window > _LARGEST_WINDOW:

@@ -7,10 +7,9 @@ from contextlib import suppress
 from functools import cache
 from typing import Any, cast
 
-from adapter_wire.text import DISTINCTIVE_SECRET, REDACTED, redact
 from adapters import Adapter, AdapterError, Provenance, __version__
 
-from .recording import UNRECORDED_VERSION, ReplayMiss, distinctive_keys
+from .recording import UNRECORDED_VERSION, ReplayMiss
 from .report import Player
 from .wire_file import Entry
 
@@ -31,17 +30,7 @@ def model_label(model: str) -> str:
 
 def live(adapter: Adapter, model: str) -> Provenance:
     """What stands behind `model` now, as a manifest spells it."""
-    found = adapter.provenance(model)
-    keys = distinctive_keys(adapter._server.headers)
-    version, digest = (part and _without(keys, part) for part in (found.server_version, found.digest))
-    return found._replace(model=model_label(model), server_version=version, digest=digest)
-
-
-def _without(keys: list[str], text: str) -> str:
-    text = redact(text, keys)
-    for key in keys:  # a long version has been shortened, perhaps in the middle of one
-        text = re.sub(rf"{re.escape(key[:DISTINCTIVE_SECRET])}.*", REDACTED, text)
-    return text
+    return adapter.provenance(model)._replace(model=model_label(model))
 
 
 def missing(provenance: Provenance) -> list[str]:

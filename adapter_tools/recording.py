@@ -14,12 +14,17 @@ from contextlib import contextmanager, suppress
 from datetime import date
 from time import monotonic
 from typing import Any, Self
+from weakref import WeakSet
 
 from adapter_wire import __version__
-from adapter_wire.faults import Fault, error_in
-from adapter_wire.profiles import DOCKER, DOCKER_VERSION, HOSTS, LLAMA_CPP, OLLAMA, PROFILES
-from adapter_wire.text import DISTINCTIVE_SECRET, REDACTED, dig, dump_json, load_json, redact, secrets_in
-from adapter_wire.transport import Headers, HttpRequest, HttpTransport, Transport
+from adapter_wire.faults import Fault
+from adapter_wire.http.client import HttpTransport
+from adapter_wire.json_text import dig, dump_json, load_json
+from adapter_wire.profiles import HOSTS, PROFILES
+from adapter_wire.redaction import DISTINCTIVE_SECRET, REDACTED, distinctive_keys, redact, secrets_in
+from adapter_wire.server_errors import error_in
+from adapter_wire.servers.identify import BACKENDS
+from adapter_wire.transport import Headers, HttpRequest, Transport
 from adapters import AdapterError
 
 from . import wire_file
@@ -55,6 +60,7 @@ class Recorder:
         self._tapes: list[_Tape] = []
         #: In order, the tape of each call that was sent and the entry of each that was not.
         self._calls: list[_Tape | Entry] = []
+        self._told: WeakSet[AdapterError] = WeakSet()
 
     def open(self, request: HttpRequest, deadline: float) -> _Tape:
         with self._new_tape(request) as tape:
@@ -68,9 +74,12 @@ class Recorder:
 
     @contextmanager
     def _new_tape(self, request: HttpRequest) -> Iterator[_Tape]:
+        if request.feedback is not None:  # the adapter may know only a wrapper around this one
+            request.feedback.heed(self)
+            request.feedback.heed(self._transport)
         tape = _Tape(request, dict(self.labels))
         self._tapes.append(tape)
-        if _is_call(request):
+        if request.purpose == "call":
             self._calls.append(tape)
         try:
             yield tape
@@ -80,13 +89,17 @@ class Recorder:
 
     def call_failed(self, api: str, model: str, request: HttpRequest | None, error: AdapterError) -> None:
         """Keep how a call ended. Its reply may look sound to anyone who does not know what was asked."""
+        if error in self._told:  # by the adapter, and again by a wrapper
+            return
+        self._told.add(error)
         ending = wire_file.error_keys(error)
         if request is None:
             self._calls.append({"model": model, "adapter": api} | self.labels | ending)
-        elif tape := next((tape for tape in reversed(self._tapes) if tape.request is request), None):
+        # A wrapper may have passed on a copy of the request, with other headers.
+        elif tape := next(
+            (tape for tape in reversed(self._tapes) if tape.request.body is request.body), None
+        ):
             tape.ending = ending
-        if listener := getattr(self._transport, "call_failed", None):
-            listener(api, model, request, error)
 
     def save(self) -> Recording:
         tapes = list(self._tapes)
@@ -106,7 +119,7 @@ class Recorder:
             environment | {"adapter_version": __version__} | self.environment,
             [entry for entry in entries if "status" in entry],
             [entry for entry in entries if "status" not in entry],
-            _without_repeats(tape.lookup() for tape in tapes if not _is_call(tape.request)),
+            _without_repeats(tape.lookup() for tape in tapes if tape.request.purpose != "call"),
         )
         head = {"format_version": wire_file.FORMAT_VERSION, "recorded_on": date.today().isoformat()}
         write_json(self.path, head | recording._asdict())
@@ -131,11 +144,6 @@ class Recorder:
             warnings.warn(f"no server was reached, so {self.path} was not written", stacklevel=2)
         else:
             self.save()
-
-
-def _is_call(request: HttpRequest) -> bool:
-    """`Adapter.send` names its format too, but only it gives up its connection after a whole reply."""
-    return bool(request.api) and (request.stream or request.reuse)
 
 
 class _Tape:
@@ -224,11 +232,6 @@ class _Tape:
             else redact(body, secrets),
         }
         return entry | {"failure": self._failure} if self._failure else entry
-
-
-def distinctive_keys(headers: Headers) -> list[str]:
-    """Keys that cannot be ordinary words, so that removing them from prompts and answers loses nothing."""
-    return [secret for secret in secrets_in(headers) if len(secret) >= DISTINCTIVE_SECRET]
 
 
 def _without_keys(body: str, headers: Headers) -> str:
@@ -371,14 +374,12 @@ def _base_path(rows: list[Entry], lookup_paths: list[str]) -> str:
 
 def _identity(environment: dict[str, Any], lookup_paths: list[str]) -> Entry:
     """An answer to /api/version for a recording that has none, from what else it shows of its server."""
-    server, version = environment.get("server"), environment.get(OLLAMA.name)
     endpoints = {path.partition("?")[0].rpartition("/")[2] for path in lookup_paths}
-    if server == DOCKER.name:
-        return {"status": 200, "body": dump_json({"version": DOCKER_VERSION})}
-    if version or server == OLLAMA.name or "show" in endpoints:
-        return {"status": 200, "body": dump_json({"version": str(version or UNRECORDED_VERSION)})}
-    is_llama = server == LLAMA_CPP.name or "props" in endpoints
-    return {"status": 404, "body": "", "headers": {"server": LLAMA_CPP.name} if is_llama else {}}
+    for name, backend in BACKENDS.items():
+        if environment.get("server") == name or environment.get(name) or backend.own_look_up in endpoints:
+            status, headers, body = backend.version_reply(str(environment.get(name) or UNRECORDED_VERSION))
+            return {"status": status, "headers": headers, "body": body.decode()}
+    return {"status": 404, "body": ""}
 
 
 def _outline(entry: Entry) -> list[str]:

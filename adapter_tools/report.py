@@ -7,9 +7,10 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from adapter_wire.call import Reading
+from adapter_wire.decoder import StreamDecoder
 from adapter_wire.faults import kind_of
-from adapter_wire.text import dump_json
+from adapter_wire.json_text import dump_json
+from adapter_wire.reply import Reply
 from adapter_wire.transport import HttpRequest
 from adapters import ADAPTERS, PROFILES, Adapter, AdapterError, ChatResult, Partial
 
@@ -117,7 +118,7 @@ def _broke_off(adapter: Adapter, row: Entry) -> bool:
         return False
     if not (is_stream(row) and row["body"]):
         return True
-    decoder = Reading(adapter, None).decoder()
+    decoder = StreamDecoder(adapter, Reply())
     decoder.feed(body_bytes(row))
     return not decoder.done
 

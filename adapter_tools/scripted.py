@@ -10,8 +10,8 @@ from copy import copy
 from dataclasses import replace
 from typing import Any
 
-from adapter_wire.profiles import FEATURES
-from adapter_wire.text import dump_json
+from adapter_wire.features import OPTIONAL_FIELDS
+from adapter_wire.json_text import dump_json
 from adapter_wire.transport import HttpRequest
 from adapters import Adapter, ChatRequest, ChatResult, CheckedRequest, Dialect, Reply, ToolCall
 
@@ -29,7 +29,7 @@ class ScriptedAdapter(Adapter):
 
     name = "scripted"
     path = "/scripted"
-    carries = FEATURES
+    carries = OPTIONAL_FIELDS
     framing = "ndjson"
 
     def __init__(self, steps: Iterable[Step]) -> None:

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TextIO
 
-from adapter_wire.text import one_line, printable
+from adapter_wire.redaction import one_line, printable
 from adapters import AdapterError
 
 # The library's advice names its arguments. These are the same things on the command line.

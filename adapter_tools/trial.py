@@ -9,13 +9,10 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from adapter_wire.call import Reading
-from adapter_wire.declared import loaded_windows, positive, set_window
 from adapter_wire.decoder import FRAMINGS
-from adapter_wire.faults import Fault, error_in, read_error
-from adapter_wire.profiles import NATIVE, PLAIN
-from adapter_wire.server import document_of
-from adapter_wire.text import dig, load_json
+from adapter_wire.json_text import dig, load_json, positive
+from adapter_wire.profiles import NATIVE
+from adapter_wire.server_errors import error_in, read_error
 from adapters import Adapter, AdapterError, ChatRequest, result, validate
 
 # Many continuations are about as likely as each other, so any change to the sampler shows in a few tokens.
@@ -103,9 +100,8 @@ class Trial:
     def __init__(self, adapter: Adapter, model: str) -> None:
         self.adapter = adapter
         self.model = model
-        known = adapter._ask(adapter._server.describe(model))
-        self.profile, self._facts = known.profile, known.facts
-        self.dialect = known.profile.dialects.get(adapter.name, PLAIN)
+        self.profile = adapter.describe(model).profile
+        self.dialect = self.profile.dialect(adapter.name)
         #: The states found so far, for probes that build on another.
         self.states: dict[str, str] = {}
         #: Tokens to add to a limit when the probe needs an answer, and thinking would come first.
@@ -142,30 +138,26 @@ class Trial:
 
     def send(self, body: Mapping[str, Any]) -> Heard:
         adapter = self.adapter
-        answer = adapter.send(adapter.path, body)
-        document, events = None, 0
-        with _refusals(body), Reading(adapter, None, adapter.path, self.model) as reading:
-            if answer.status == 200 and body.get("stream"):
-                frames = FRAMINGS[adapter.framing]()
-                events = len(frames.feed(answer.body) + frames.feed(b""))
-                reading.take_stream(answer.body)
-            else:
-                reading.take(answer)
-                document = load_json(answer.body.decode("utf-8-sig"))
-            reply = reading.reply
-            if not (reply.finish or reply.ended or dig(document, "usage", "completion_tokens")):
-                raise Fault("incomplete", "the reply stopped before the server marked its end")
+        response, is_stream = adapter.send(adapter.path, body), bool(body.get("stream"))
+        with _refusals(body):
+            reply = adapter.read(response, stream=is_stream, model=self.model)
+        frames = FRAMINGS[adapter.framing]()
+        events = len(frames.feed(response.body) + frames.feed(b"")) if is_stream else 0
+        document = None if is_stream else _document(response.body)
+        if not (reply.finish or reply.ended or dig(document, "usage", "completion_tokens")):
+            message = "the reply stopped before the server marked its end"
+            raise AdapterError("protocol", message, reason="incomplete", status=200)
         text, thinking, called = "".join(reply.text), "".join(reply.thinking), (c.name for c in reply.calls)
         at_limit = _is_limit(reply.finish)
         return Heard(text, thinking, tuple(called), at_limit, *reply.token_counts(), document, events)
 
     def post(self, path: str, **fields: Any) -> Any:
         """The JSON from an endpoint other than chat, which a server may well lack."""
-        answer = self.adapter.send(path, {"model": self.model, **fields})
-        with _refusals(fields, path), Reading(self.adapter, None, path, self.model):
-            document = document_of(answer)
-            if answer.status != 200 or error_in(document):
-                raise read_error(answer.status, answer.body, answer.headers)
+        response = self.adapter.send(path, {"model": self.model, **fields})
+        document = _document(response.body)
+        if response.status != 200 or error_in(document):
+            with _refusals(fields, path):
+                self.adapter.read(response, path=path, model=self.model)
         return document
 
     def warm(self, **changes: Any) -> None:
@@ -185,21 +177,11 @@ class Trial:
     def is_random(self) -> bool:
         return not self._repeats(1.0)
 
-    def window(self) -> int | None:
-        """The context that the server says the model runs with."""
-        if declared := set_window(self._facts, None):
-            return declared
-        if self.profile.lookups == "ollama":
-            loaded = loaded_windows(self._look_up("/api/ps"), self.model, self._facts)
-            return max(filter(None, loaded or ()), default=None)
-        listed = dig(self._look_up("/v1/models"), "data")
-        entries = (e for e in (listed if type(listed) is list else ()) if dig(e, "id") == self.model)
-        return positive(dig(next(entries, None), "max_model_len"))  # vLLM's word for it
 
-    def _look_up(self, path: str) -> Any:
-        with suppress(Fault):  # a server may fail on a path that it lacks
-            return document_of(self.adapter.send(path))
-        return None
+def _document(body: bytes) -> Any:
+    with suppress(ValueError):
+        return load_json(body.decode("utf-8-sig"), lenient=True)
+    return None
 
 
 def _is_limit(finish: str | None) -> bool:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
-from adapter_wire.profiles import GENERIC, PROFILES, Profile, ollama_profile
-from adapter_wire.text import dump_json, one_line
+from adapter_wire.json_text import dump_json
+from adapter_wire.redaction import one_line
+from adapter_wire.servers.identify import profile_of
 from adapters import Adapter, AdapterError, Provenance
 
 from . import manifest, wire_file
@@ -81,7 +81,7 @@ def _first_gates(
         versions = f"{provenance.mapping_version}, and this release has {format.mapping_version}"
         return "STALE", "mapping", f"it was recorded with mapping {versions}; record again"
     for name in names:
-        if why := manifest.unmapped(format, _profile_of(provenance), name):
+        if why := manifest.unmapped(format, profile_of(provenance.server, provenance.server_version), name):
             return "UNSUPPORTED", "mapping", why
     if measured is None:
         return "UNKNOWN", "capability", f"there is no manifest for {provenance.model} on {provenance.api}"
@@ -116,12 +116,6 @@ def is_expected(entry: Entry, ending: Ending) -> bool:
 def _refused(entry: Entry, ending: Ending) -> bool:
     """The adapter declined a case, so it is no exchange. Requiring the feature makes that a failure."""
     return "status" not in entry and isinstance(ending, AdapterError) and ending.kind == "unsupported"
-
-
-def _profile_of(provenance: Provenance) -> Profile:
-    if provenance.server != "ollama":
-        return PROFILES.get(provenance.server, GENERIC)
-    return ollama_profile(tuple(map(int, re.findall("[0-9]{1,9}", provenance.server_version or "")[:3])))
 
 
 def to_json(verdict: Verdict) -> dict[str, Any]:

@@ -3,17 +3,46 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar, Protocol
 
-from .faults import EVENT_LIMIT, REPLY_LIMIT, Fault, error_in, read_error, too_large
+from . import limits
+from .faults import Fault, too_large
 from .framing import BOM, ERROR_MARK, JsonLines, ServerSentEvents, document_start
+from .json_text import load_json
 from .reply import Reply
-from .text import load_json
+from .server_errors import error_in, read_error
+from .transport import HttpResponse
 
 Reader = Callable[[Any, Reply], None]
 FRAMINGS: dict[str, type[JsonLines | ServerSentEvents]] = {"ndjson": JsonLines, "sse": ServerSentEvents}
 # Readers index a document as if it had the right shape. These are what a wrong one raises.
 _WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
+
+
+class Readers(Protocol):
+    """The part of a format that reads."""
+
+    framing: ClassVar[str]
+
+    def read_whole(self, document: Any, reply: Reply) -> None: ...
+
+    def read_event(self, event: Any, reply: Reply) -> None: ...
+
+
+def decode_response(response: HttpResponse, format: Readers, reply: Reply, stream: bool = False) -> None:
+    """Fill `reply` from a response that has all arrived, or raise what it reports."""
+    if response.status != 200:
+        raise read_error(response.status, response.body, response.headers)
+    if not stream:
+        reply.raw = response.body
+        decode_whole(response.body, format.read_whole, reply)
+        return
+    decoder = StreamDecoder(format, reply)
+    decoder.feed(response.body)
+    if not decoder.done:
+        decoder.feed(b"")
+    if decoder.fault is not None:
+        raise decoder.fault
 
 
 def decode_document(payload: bytes, read: Reader, reply: Reply) -> bool:
@@ -39,54 +68,57 @@ def decode_document(payload: bytes, read: Reader, reply: Reply) -> bool:
         cause = f"{type(error).__name__}: {error}"
         raise Fault("malformed", f"the reply does not have this API's shape ({cause})", raw=payload) from None
     except Fault as fault:
-        fault.details.setdefault("raw", payload)
+        fault.raw = fault.raw or payload
         raise
     raise read_error(200, payload)
 
 
 def decode_whole(body: bytes, read: Reader, reply: Reply) -> None:
-    if len(body) > REPLY_LIMIT:
-        raise too_large("the reply", REPLY_LIMIT)
+    if len(body) > limits.REPLY:
+        raise too_large("the reply", limits.REPLY)
     decode_document(body.removeprefix(BOM), read, reply)
 
 
 class StreamDecoder:
     """Takes a stream's bytes as they come. It keeps its failure, so that earlier deltas go out first."""
 
-    def __init__(self, framing: str, read_event: Reader, read_whole: Reader, reply: Reply) -> None:
-        self._frames = FRAMINGS[framing]().feed
-        self._read_event = read_event
-        self._read_whole = read_whole
-        self._reply = reply
+    def __init__(self, format: Readers, reply: Reply) -> None:
+        self._frames = FRAMINGS[format.framing]().feed
+        self._read_event = format.read_event
+        self._read_whole = format.read_whole
+        self.reply = reply
         self._size = 0
         # Some servers answer a request for events with one JSON document, mostly an error.
-        self._is_whole = None if framing == "sse" else False
+        self._is_whole = None if format.framing == "sse" else False
         self._whole = bytearray()
-        self.last_event = b""
         self.done = False
         self.fault: Fault | None = None
 
     def feed(self, data: bytes) -> bool:
         """Take the next bytes, b"" at the body's end. True if they completed a real event."""
-        reply, real = self._reply, False
+        reply, real = self.reply, False
+        if reply.raw is None:
+            reply.raw = b""
         try:
             self._size += len(data)
-            if self._size > REPLY_LIMIT:
-                raise too_large("the reply", REPLY_LIMIT)
+            if self._size > limits.REPLY:
+                raise too_large("the reply", limits.REPLY)
             if self._is_whole is not False and self._take_whole(data):
                 return False
             for payload in self._frames(data):
-                if len(payload) > EVENT_LIMIT:
-                    raise too_large("one event", EVENT_LIMIT)
-                if payload[0] != 123 and self._take_marker(payload):  # nearly all begin with "{"
+                if len(payload) > limits.EVENT:
+                    raise too_large("one event", limits.EVENT)
+                if not payload.startswith(b"{") and self._take_marker(payload):
                     break
-                self.last_event = payload
+                reply.raw = payload
                 real |= decode_document(payload, self._read_event, reply)
                 if reply.ended:
                     break
         except Fault as fault:
             if not data and not self._is_whole and fault.reason == "malformed":
-                self.fault = Fault("incomplete", "the stream ended inside an event", **fault.details)
+                self.fault = Fault(
+                    "incomplete", "the stream ended inside an event", status=fault.status, raw=fault.raw
+                )
             else:
                 self.fault = fault
             self.done = True
@@ -97,8 +129,8 @@ class StreamDecoder:
     def _take_marker(self, payload: bytes) -> bool:
         if payload.startswith(ERROR_MARK):
             raise read_error(200, payload.removeprefix(ERROR_MARK))
-        self._reply.ended = payload == b"[DONE]"
-        return self._reply.ended
+        self.reply.ended = payload == b"[DONE]"
+        return self.reply.ended
 
     def _take_whole(self, data: bytes) -> bool:
         if self._is_whole is None and (start := document_start(data)) is not None:
@@ -108,5 +140,5 @@ class StreamDecoder:
         self._whole += data
         if not data:
             self.done = True
-            decode_whole(bytes(self._whole), self._read_whole, self._reply)
+            decode_whole(bytes(self._whole), self._read_whole, self.reply)
         return True

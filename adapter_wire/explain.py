@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from copy import copy
 
-from .faults import ERROR_BODY_LIMIT, Fault, kind_of
-from .profiles import Profile
-from .text import one_line, redact, secrets_in
-from .transport import Headers
+from . import limits
+from .faults import Fault, Reason, kind_of
+from .redaction import one_line, redact
 
-_ADVICE = {
+_ADVICE: dict[Reason, str] = {
     "unreachable": "start the server (ollama serve), or point base_url (--base-url) at it",
     "timeout": "if the model only needs longer, raise timeout (--timeout)",
     "auth": "check api_key (ADAPTER_API_KEY)",
@@ -18,7 +18,7 @@ _ADVICE = {
     "context_overflow": "shorten the prompt, or use a larger context",
     "model_not_found": "choose one from `adapters models`",
 }
-_REJECTION_ADVICE = {
+_REJECTION_ADVICE: dict[str | None, str] = {
     "think": "pass think=None to send no switch",
     "temperature": "pass temperature=None to leave it to the server",
     "stream": "pass a server= profile whose Dialect has stream_usage=False",
@@ -26,39 +26,23 @@ _REJECTION_ADVICE = {
 }
 
 
-def explain(
-    fault: Fault, api: str, profile: Profile, headers: Headers, url: str | None, model: str | None
-) -> dict[str, Any]:
-    """The arguments for an AdapterError."""
-    details = dict(fault.details)
-    reason, status, raw = fault.reason, details.get("status"), details.get("raw")
-    if status == 404 and not raw and profile.empty_404_is_missing_model:
-        reason = "model_not_found"
-    kind = kind_of(reason, status)
-    secrets = secrets_in(headers)
-    if raw is not None:
-        text = raw[:ERROR_BODY_LIMIT].decode("utf-8", "replace") if isinstance(raw, bytes) else raw
-        details["raw"] = redact(text, secrets)
-    message = one_line(redact(str(fault), secrets))
-    if problems := details.get("problems"):
-        details["problems"] = {call_id: redact(problem, secrets) for call_id, problem in problems.items()}
-    # The fault stays reachable, as the new error's context. What caused it holds the server's own bytes.
-    fault.args, fault.__context__ = (message,), None
-    if url and kind in ("connection", "timeout", "http"):
-        message += f" ({url})"
+def usual_advice(fault: Fault) -> str:
+    if fault.reason == "unsupported" and fault.status not in (None, 200):
+        return _REJECTION_ADVICE.get(fault.feature, "")
+    return _ADVICE.get(fault.reason, "")
 
-    advice = details.pop("advice", _ADVICE.get(reason))
-    if reason == "wrong_path":
-        advice = profile.lacks.get(api, advice)
-    elif reason == "context_overflow" and profile.cuts_prompts:
-        advice = "shorten the prompt, use a larger context, or pass allow_truncation=True"
-    elif reason == "model_not_found" and model and profile.lookups == "ollama":
-        advice = f"run `ollama pull {model}`, or {advice}"
-    elif reason == "unsupported" and status not in (None, 200):
-        advice = _REJECTION_ADVICE.get(details["feature"])
-    return {
-        "kind": kind,
-        "message": f"{message}; {advice}" if advice else message,
-        "reason": reason,
-        **details,
-    }
+
+def explained(fault: Fault, secrets: Sequence[str], url: str | None) -> Fault:
+    """A copy that is safe to show, with the address and the advice in its message, and `raw` as text."""
+    shown = copy(fault)
+    if (raw := fault.raw) is not None:
+        text = raw[: limits.ERROR_BODY].decode("utf-8", "replace") if isinstance(raw, bytes) else raw
+        shown.raw = redact(text, secrets)
+    if fault.problems:
+        shown.problems = {call_id: redact(problem, secrets) for call_id, problem in fault.problems.items()}
+    shown.message = one_line(redact(fault.message, secrets))
+    if url and kind_of(fault.reason, fault.status) in ("connection", "timeout", "http"):
+        shown.message += f" ({url})"
+    if advice := usual_advice(fault) if fault.advice is None else fault.advice:
+        shown.message += f"; {advice}"
+    return shown

@@ -1,20 +1,35 @@
-"""Failures below the contract, and reading the cause out of a server's error."""
+"""A failure below the contract, and the words for where and why."""
 
 from __future__ import annotations
 
-import re
-import time
 from collections.abc import Mapping
-from contextlib import suppress
-from typing import Any
+from typing import Literal
 
-from .text import dig, dump_json, load_json
+Kind = Literal["connection", "timeout", "model_not_found", "http", "protocol", "unsupported"]
+Reason = Literal[
+    "unreachable",
+    "tls",
+    "cut",
+    "timeout",
+    "model_not_found",
+    "context_overflow",
+    "auth",
+    "wrong_path",
+    "rate_limited",
+    "unavailable",
+    "redirect",
+    "invalid_request",
+    "server_error",
+    "malformed",
+    "incomplete",
+    "empty",
+    "invalid_output",
+    "filtered",
+    "too_large",
+    "unsupported",
+]
 
-REPLY_LIMIT = 64 * 2**20
-EVENT_LIMIT = 16 * 2**20
-ERROR_BODY_LIMIT = 2**20
-
-_KINDS = {
+_KINDS: dict[Reason, Kind] = {
     "unreachable": "connection",
     "tls": "connection",
     "cut": "connection",
@@ -22,170 +37,49 @@ _KINDS = {
     "model_not_found": "model_not_found",
     "unsupported": "unsupported",
 }
-_STATUS_REASONS = {
-    401: "auth",
-    402: "auth",
-    403: "auth",
-    404: "wrong_path",
-    405: "wrong_path",
-    408: "unavailable",
-    429: "rate_limited",
-    502: "unavailable",
-    503: "unavailable",
-    504: "unavailable",
-    529: "unavailable",
-}
-# An error inside a 200 often has no number, only words.
-_IMPLIED_STATUSES = (
-    ("overloaded|unavailable|server busy", 503),
-    ("rate.limit", 429),
-    ("authentication|permission|unauthorized|invalid_api_key", 401),
-    ("unexpected endpoint", 404),
-    ("invalid_request|bad.?request", 400),
-)
-_MISSING_MODEL = (
-    r"model_not_found|(?:unknown|no such) model\b|^model: .* not_found_error"
-    r"""|(?<![/\w])model:?(?: [`'"][^`'"]*[`'"]| (?!file )\S+)?"""
-    r" (?:was |is )?(?:not found|does(?: not|n't) exist)"
-)
-_OVERFLOW = (
-    r"exceed\w*[ _](?:\S+ ){0,3}context[ _](?:length|size|window|limit)|context_length_exceeded"
-    r"|maximum context length|prompt (?:is )?too long|context size has been exceeded"
-)
-_LACKING = (
-    r"(?:not|n't) support|unsupported|unrecogni[sz]ed|unknown (?:field|param|name)|not permitted"
-    r"|not allowed|extra_forbidden|deprecated|requires --|may only be|cannot both be"
-    # The caller never spelled these fields, so any complaint about one means the server lacks it.
-    r"|stream_options|include_usage|reasoning_effort"
-)
-_FEATURE_WORDS = (
-    r"\b(?:(?P<stream>stream_options|include_usage)"
-    r"|(?P<think>reasoning.effort|think|thinking|chat_template_kwargs)"
-    r"|(?P<temperature>temperature)|(?P<top_p>top_p)|(?P<seed>seed)|(?P<stop>stop|stop_sequences)"
-    r"|(?P<max_tokens>max_tokens|max_completion_tokens)|(?P<tool_choice>tool.choice)|(?P<tools>tools)"
-    r"|(?P<images>images?|image_url|vision|multimodal)"
-    r"|(?P<schema>response_format|json_schema|output_config))\b"
-)
 
 
 class Fault(Exception):
-    """A failed exchange. The adapter turns it into an AdapterError, with these details as attributes."""
+    """A failed exchange. The adapter turns it into an AdapterError with the same details."""
 
-    def __init__(self, reason: str, message: str, **details: Any) -> None:
-        super().__init__(message)
+    def __init__(
+        self,
+        reason: Reason,
+        message: str,
+        *,
+        status: int | None = None,
+        raw: str | bytes | None = None,
+        feature: str | None = None,
+        retry_after: float | None = None,
+        problems: Mapping[str, str] | None = None,
+        prompt_tokens: int | None = None,
+        context_tokens: int | None = None,
+        advice: str | None = None,
+    ) -> None:
+        super().__init__(reason, message)
         self.reason = reason
-        self.details = details
+        self.message = message
+        self.status = status
+        self.raw = raw
+        self.feature = feature
+        self.retry_after = retry_after
+        self.problems = problems
+        self.prompt_tokens = prompt_tokens
+        self.context_tokens = context_tokens
+        #: What to do about it, where the usual advice for this reason would be wrong. "" gives none.
+        self.advice = advice
+
+    def __str__(self) -> str:
+        return self.message
 
 
 class LeftEarly(Fault):
     """The caller closed a stream, which says nothing about the server."""
 
 
-def kind_of(reason: str, status: int | None) -> str:
+def kind_of(reason: Reason, status: int | None) -> Kind:
     return _KINDS.get(reason) or ("protocol" if status in (None, 200) else "http")
 
 
 def too_large(what: str, limit: int) -> Fault:
     return Fault("too_large", f"{what} is over the limit of {limit // 2**20} MiB")
-
-
-def error_in(document: Any) -> Any:
-    """The error that a JSON document reports, in any known envelope, or None."""
-    if type(document) is list and document:
-        document = document[0]
-    if type(document) is not dict:
-        return None
-    if error := document.get("error"):
-        if type(error) is not dict:
-            return {"message": error, "type": document.get("message")}
-        if any(error.values()):
-            return error
-    if document.get("object") == "error" or document.get("type") == "error":
-        return document
-    return None
-
-
-def read_error(status: int, body: bytes, headers: Mapping[str, str] | None = None) -> Fault:
-    """Explain a reply whose status is not 200, or an error object inside a 200."""
-    headers = headers or {}
-    raw = body[:ERROR_BODY_LIMIT].decode("utf-8-sig", "replace")
-    error: Any = None
-    message = raw.strip()
-    with suppress(ValueError, RecursionError):
-        document = load_json(raw)
-        error = error_in(document) or document
-        message = _message_of(error) or message
-    words = f"{message[:2000]} {_label(error, 'type')} {_label(error, 'code')}".lower()
-    reason, feature = _classify(_implied_status(error, words) if status == 200 else status, words, error)
-    if reason == "redirect":
-        message = f"redirected to {headers.get('location', 'another address')}"
-    said = "the server reported an error in its reply" if status == 200 else f"HTTP {status}"
-    return Fault(
-        reason,
-        f"{said}: {message or 'no explanation'}",
-        status=status,
-        raw=raw,
-        feature=feature,
-        retry_after=_retry_after(headers),
-        **(_overflow_sizes(message[:2000] + raw[:2000]) if reason == "context_overflow" else {}),
-    )
-
-
-def _label(error: Any, key: str) -> str:
-    label = dig(error, key)
-    return str(label)[:200] if type(label) in (str, int) else ""
-
-
-def _message_of(error: Any) -> str:
-    message = dig(error, "message") or dig(error, "detail")
-    details = dig(message, "detail") or message
-    if type(details) is list:
-        # A validation report also echoes the input, which would put the prompt in the message.
-        return "; ".join(f"{dig(item, 'loc')}: {dig(item, 'msg') or item}" for item in details)
-    if message is None:
-        return ""
-    return message if type(message) is str else dump_json(message)
-
-
-def _implied_status(error: Any, words: str) -> int:
-    for key in ("code", "status"):
-        if re.fullmatch("[45][0-9][0-9]", code := _label(error, key)):
-            return int(code)
-    return next((status for pattern, status in _IMPLIED_STATUSES if re.search(pattern, words)), 500)
-
-
-def _classify(status: int, words: str, error: Any) -> tuple[str, str | None]:
-    if 300 <= status < 400:
-        return "redirect", None
-    if re.search(_MISSING_MODEL, words):
-        return "model_not_found", None
-    if "insufficient_quota" in words:  # sent as 429, but it is about billing: waiting does not help
-        return "auth", None
-    if status in _STATUS_REASONS:
-        return _STATUS_REASONS[status], None
-    if re.search(_OVERFLOW, words):
-        return "context_overflow", None
-    words = f"{_label(error, 'param')} {words}"
-    if re.search(_LACKING, words) and (named := re.search(_FEATURE_WORDS, words)):
-        return "unsupported", named.lastgroup
-    return ("invalid_request" if 400 <= status < 500 else "server_error"), None
-
-
-def _overflow_sizes(text: str) -> dict[str, int]:
-    patterns = {
-        "prompt_tokens": r"(?:n_prompt_tokens\W+|too long: |resulted in |contains (?:at least )?)(\d{1,9})",
-        "context_tokens": r"(?:n_ctx\W+|tokens > |maximum context length is )(\d{1,9})",
-    }
-    return {name: int(found[1]) for name, pattern in patterns.items() if (found := re.search(pattern, text))}
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
-        if re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", headers.get(name, "")):
-            return float(headers[name]) * unit
-    if "retry-after" in headers:
-        from email.utils import parsedate_to_datetime
-
-        with suppress(ValueError, OverflowError):
-            return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
-    return None

@@ -5,7 +5,8 @@ Bytes are split before they are decoded, since U+2028 and U+0085 are legal insid
 
 from __future__ import annotations
 
-from .faults import EVENT_LIMIT, too_large
+from . import limits
+from .faults import too_large
 
 BOM = b"\xef\xbb\xbf"
 _PINGS = (b"ping", b"heartbeat", b"keepalive", b"keep-alive")
@@ -36,8 +37,8 @@ class Lines:
             self._open.clear()
         if rest:
             self._open += rest
-            if len(self._open) > EVENT_LIMIT:
-                raise too_large("one event", EVENT_LIMIT)
+            if len(self._open) > limits.EVENT:
+                raise too_large("one event", limits.EVENT)
         if self._at_start and lines:
             self._at_start = False
             lines[0] = lines[0].removeprefix(BOM)
@@ -85,8 +86,8 @@ class ServerSentEvents(Lines):
                     continue
                 payload = payload if type(payload) is bytearray else bytearray(payload)
                 payload += b"\n" + value
-                if len(payload) > EVENT_LIMIT:
-                    raise too_large("one event", EVENT_LIMIT)
+                if len(payload) > limits.EVENT:
+                    raise too_large("one event", limits.EVENT)
             elif field == b"event":
                 name = value.strip()
             # The standard skips these two. They are how servers fail in mid-stream, often before a [DONE].

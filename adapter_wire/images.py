@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from base64 import b64decode, b64encode
 from os import PathLike
 
 _SIGNATURES = ((b"\x89PNG", "png"), (b"\xff\xd8\xff", "jpeg"), (b"GIF8", "gif"))
@@ -36,12 +37,8 @@ def media_type(image: object) -> str:
 
 
 def to_base64(image: object) -> str:
-    from base64 import b64encode
-
     return b64encode(read_image(image)).decode()
 
 
 def from_base64(text: str) -> bytes:
-    from base64 import b64decode
-
     return b64decode(text, validate=True)

@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from types import MappingProxyType
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from .features import LEAST_BUDGET, UNKNOWN_MODEL, Feature, ModelInfo, Offer
+
 NATIVE, OPENAI, ANTHROPIC = "ollama-native", "openai-compatible", "anthropic-compatible"
-#: The optional request fields, and what depends on the model.
-FEATURES = frozenset(
-    "context_tokens images keep_alive schema seed stop think tool_choice tools top_p".split()  # noqa: SIM905
-)
-MODEL_FEATURES = ("chat", "tools", "images", "think")
-SMALLEST_WINDOW = 256
 
 
 class Dialect(NamedTuple):
     """How one server speaks one format."""
 
     #: Feature -> why it is refused. A feature is a request field, or `field.case` for some of its values.
-    refuses: Mapping[str, str] = MappingProxyType({})
+    refuses: Mapping[str, str] = {}
     limit_field: str = "max_tokens"
     #: Thinking is switched in the chat template; the format's own switch is ignored.
     template_switch: bool = False
@@ -30,16 +25,19 @@ class Dialect(NamedTuple):
     thinking_field: str | None = None
     stream_usage: bool = True
     #: The least `budget_tokens` that a thinking level is sent as.
-    least_budget: int = 1024
+    least_budget: int = LEAST_BUDGET
+
+
+PLAIN = Dialect()
 
 
 class Profile(NamedTuple):
     name: str
     #: By format name. A format that is not listed gets the plain Dialect.
-    dialects: Mapping[str, Dialect] = MappingProxyType({})
+    dialects: Mapping[str, Dialect] = {}
     #: Format -> what to do, for formats that this server does not serve.
-    lacks: Mapping[str, str] = MappingProxyType({})
-    #: Whose look-ups say what a model can do: "ollama", "llama.cpp" or none.
+    lacks: Mapping[str, str] = {}
+    #: The module under servers/ whose look-ups, guard and error wording apply, by its `name`.
     lookups: str | None = None
     default_top_p: float | None = None
     #: When it cuts an over-long prompt: "by default", which the native format can forbid, or "always".
@@ -55,15 +53,25 @@ class Profile(NamedTuple):
     miscounts_thinking_with_schema: bool = False
     empty_404_is_missing_model: bool = False
 
+    def dialect(self, api: str) -> Dialect:
+        return self.dialects.get(api, PLAIN)
+
+    def offer(
+        self, api: str, carries: Collection[str], model: str = "", info: ModelInfo = UNKNOWN_MODEL
+    ) -> Offer:
+        return Offer(api, carries, self.name, self.dialect(api).refuses, bool(self.obeys), model, info)
+
 
 _IGNORED = "the server would ignore it"
 _NO_LEVELS = "the server would ignore the level; use think=True"
-_NO_CALL = {"schema.with_tools": "the server never calls a tool when it has a schema; ask in two requests"}
+_NO_CALL: dict[str, str] = {
+    Feature.SCHEMA_WITH_TOOLS: "the server never calls a tool when it has a schema; ask in two requests"
+}
 _USE_OPENAI = f"the server would ignore it on this format; use {OPENAI}"
 
 GENERIC = Profile("generic")
 
-_OLLAMA_REFUSES = {"tool_choice": _IGNORED, **_NO_CALL}
+_OLLAMA_REFUSES: dict[str, str] = {Feature.TOOL_CHOICE: _IGNORED, **_NO_CALL}
 _OLLAMA_OPENAI = Dialect(_OLLAMA_REFUSES, thinking_field="reasoning")
 OLLAMA = Profile(
     "ollama",
@@ -71,7 +79,8 @@ OLLAMA = Profile(
         NATIVE: Dialect(_OLLAMA_REFUSES),
         OPENAI: _OLLAMA_OPENAI,
         ANTHROPIC: Dialect(
-            {**_OLLAMA_REFUSES, "schema": _USE_OPENAI, "think.level": _NO_LEVELS}, thinking_field="thinking"
+            {**_OLLAMA_REFUSES, Feature.SCHEMA: _USE_OPENAI, Feature.THINK_LEVEL: _NO_LEVELS},
+            thinking_field="thinking",
         ),
     },
     lookups="ollama",
@@ -95,25 +104,31 @@ _NO_SWITCH = f"this format has a thinking switch from Ollama 0.12.4; upgrade it,
 _OLLAMA_BEFORE_0_12_4 = _OLLAMA_BEFORE_0_12_6._replace(
     dialects={
         **OLLAMA.dialects,
-        OPENAI: Dialect({**_OLLAMA_REFUSES, "think": _NO_SWITCH, "think.off": _NO_SWITCH}, effort_off=None),
+        OPENAI: Dialect(
+            {**_OLLAMA_REFUSES, Feature.THINK: _NO_SWITCH, Feature.THINK_OFF: _NO_SWITCH}, effort_off=None
+        ),
     }
 )
-_OLD_OLLAMAS = (
+#: The profile for releases before each of these.
+OLD_OLLAMAS = (
     ((0, 12, 4), _OLLAMA_BEFORE_0_12_4),
     ((0, 12, 6), _OLLAMA_BEFORE_0_12_6),
     ((0, 14, 0), _OLLAMA_BEFORE_0_14),
     ((0, 24, 0), _OLLAMA_BEFORE_0_24),
 )
 
-_LLAMA_REFUSES = {"tool_choice.name": "the server would ignore it; offer that tool alone", **_NO_CALL}
+_LLAMA_REFUSES: dict[str, str] = {
+    Feature.TOOL_CHOICE_NAME: "the server would ignore it; offer that tool alone",
+    **_NO_CALL,
+}
 _LLAMA_DIALECTS = {
     OPENAI: Dialect(
-        {**_LLAMA_REFUSES, "think.level": _NO_LEVELS},
+        {**_LLAMA_REFUSES, Feature.THINK_LEVEL: _NO_LEVELS},
         template_switch=True,
         thinking_field="reasoning_content",
     ),
     ANTHROPIC: Dialect(
-        {**_LLAMA_REFUSES, "schema": _USE_OPENAI},
+        {**_LLAMA_REFUSES, Feature.SCHEMA: _USE_OPENAI},
         template_switch=True,
         thinking_field="thinking",
         least_budget=1,
@@ -131,18 +146,16 @@ LLAMA_CPP = Profile(
 )
 
 _WHILE_BUSY = "Docker Model Runner ignores it while the model is busy"
-DOCKER_VERSION = "0.1.0"
-DOCKER_MOUNTS = ("/engines", "/anthropic")
 DOCKER = Profile(
     "docker-model-runner",
     {
         **_LLAMA_DIALECTS,  # these bodies pass unchanged to its engine, by default llama-server
         NATIVE: Dialect(
             {
-                "schema": _USE_OPENAI,
-                "think.level": _NO_LEVELS,
-                "context_tokens": _WHILE_BUSY,
-                "keep_alive": _WHILE_BUSY,
+                Feature.SCHEMA: _USE_OPENAI,
+                Feature.THINK_LEVEL: _NO_LEVELS,
+                Feature.CONTEXT_TOKENS: _WHILE_BUSY,
+                Feature.KEEP_ALIVE: _WHILE_BUSY,
             }
         ),
     },
@@ -151,28 +164,32 @@ DOCKER = Profile(
 
 HOSTED_OPENAI = Profile(
     "openai",
-    {OPENAI: Dialect({"stop.over_4": "OpenAI takes at most four"}, limit_field="max_completion_tokens")},
+    {
+        OPENAI: Dialect(
+            {Feature.STOP_OVER_4: "OpenAI takes at most four"}, limit_field="max_completion_tokens"
+        )
+    },
     obeys=True,
 )
-_UP_TO_1 = {"temperature.over_1": "Anthropic's range is 0 to 1"}
+_UP_TO_1: dict[str, str] = {Feature.TEMPERATURE_OVER_1: "Anthropic's range is 0 to 1"}
 _USE_ANTHROPIC = f"the server would ignore it on this format; use {ANTHROPIC}"
 HOSTED_ANTHROPIC = Profile(
     "anthropic",
     {
         ANTHROPIC: Dialect(
-            {**_UP_TO_1, "think.small_limit": "Anthropic needs max_tokens above 1024 to think"}
+            {**_UP_TO_1, Feature.THINK_SMALL_LIMIT: "Anthropic needs max_tokens above 1024 to think"}
         ),
-        OPENAI: Dialect({**_UP_TO_1, "seed": _IGNORED, "schema": _USE_ANTHROPIC, "think": _USE_ANTHROPIC}),
+        OPENAI: Dialect(
+            {
+                **_UP_TO_1,
+                Feature.SEED: _IGNORED,
+                Feature.SCHEMA: _USE_ANTHROPIC,
+                Feature.THINK: _USE_ANTHROPIC,
+            }
+        ),
     },
     obeys=True,
 )
 
 PROFILES = {p.name: p for p in (GENERIC, OLLAMA, LLAMA_CPP, DOCKER, HOSTED_OPENAI, HOSTED_ANTHROPIC)}
 HOSTS = {"api.openai.com": HOSTED_OPENAI, "api.anthropic.com": HOSTED_ANTHROPIC}
-PLAIN = Dialect()
-
-
-def ollama_profile(release: tuple[int, ...]) -> Profile:
-    if not any(release):  # a build from source calls itself 0.0.0
-        return OLLAMA
-    return next((profile for before, profile in _OLD_OLLAMAS if release < before), OLLAMA)

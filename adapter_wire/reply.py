@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections import deque
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from . import limits
 from .faults import Fault
-from .text import dump_json, load_json
+from .json_text import dump_json, load_json
+from .messages import Message, Partial, ToolCall
 
 STOP_WORDS = ("stop", "end_turn", "stop_sequence", "eos", "eos_token")
 TOOL_WORDS = ("tool", "tool_calls", "tool_use", "function_call")
-# Far more than a model writes. Each costs many times its bytes, so the limit on a reply does not bound them.
-_MOST_PARTS = 10_000
 _MOST_TRIAL_PARSES = 64
 
 
@@ -19,9 +21,6 @@ class Delta(NamedTuple):
 
     text: str
     thinking: str
-
-
-_new_delta = tuple.__new__  # a third of the cost of Delta(), and it is paid for every token
 
 
 class Evidence(NamedTuple):
@@ -72,11 +71,13 @@ class Reply:
     def __init__(self) -> None:
         self.text: list[str] = []
         self.thinking: list[str] = []
-        self.deltas: list[Delta] = []
+        self.deltas: deque[Delta] = deque()
         self.calls: list[CallDraft] = []
         self.finish: str | None = None
         self.model: str | None = None
         self.counts: dict[str, int] = {}
+        #: The body of a 200, or the last event of its stream. None until one has come.
+        self.raw: bytes | None = None
         #: Set by the format at the server's end marker, such as `[DONE]`.
         self.ended = False
         #: JSON that the format wants back when this turn is sent again.
@@ -92,12 +93,12 @@ class Reply:
             text = self._whole_characters(text, "the text")
         if text:
             self.text.append(text)
-            self.deltas.append(_new_delta(Delta, (text, "")))
+            self.deltas.append(Delta(text, ""))
 
     def add_thinking(self, thinking: object) -> None:
         if piece := self._whole_characters(thinking, "the thinking"):
             self.thinking.append(piece)
-            self.deltas.append(_new_delta(Delta, ("", piece)))
+            self.deltas.append(Delta("", piece))
 
     def _whole_characters(self, value: object, what: str) -> str:
         piece = _text(value, what)
@@ -182,13 +183,26 @@ class Reply:
         for name, piece in fields.items():
             kept.setdefault(name, []).append(_text(piece, f"a block's {name}"))
 
-    def opaque_state(self) -> dict[str, Any]:
+    def said(self, api: str, history: Sequence[Message] = ()) -> Partial:
+        """The output so far. Its calls get ids that `history` does not have."""
+        calls, state = [], self._opaque_state()
+        if self.calls:
+            ids = self._call_ids({call.id for message in history for call in message.tool_calls})
+            for call_id, draft in zip(ids, self.calls, strict=True):
+                calls.append(ToolCall(call_id, draft.name, draft.arguments()))
+                if draft.state is not None:
+                    state.setdefault("calls", {})[call_id] = draft.state
+        return Partial(
+            "".join(self.text), "".join(self.thinking), tuple(calls), {api: state} if state else None
+        )
+
+    def _opaque_state(self) -> dict[str, Any]:
         if not self._blocks:
             return dict(self.state)
         blocks = [{name: "".join(pieces) for name, pieces in kept.items()} for kept in self._blocks.values()]
         return {**self.state, "blocks": blocks}
 
-    def call_ids(self, taken: set[str]) -> list[str]:
+    def _call_ids(self, taken: set[str]) -> list[str]:
         """An id for each call: the server's, unless it gave none or one that is already in use."""
         ids = []
         for call in self.calls:
@@ -216,8 +230,8 @@ def _begins_another(call: CallDraft, call_id: str, name: str, arguments: object)
 
 
 def _check_count(count: int, what: str) -> None:
-    if count > _MOST_PARTS:
-        raise Fault("too_large", f"the reply has more than {_MOST_PARTS} {what}")
+    if count > limits.PARTS:
+        raise Fault("too_large", f"the reply has more than {limits.PARTS} {what}")
 
 
 def _paired(text: str) -> str:

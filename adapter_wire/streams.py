@@ -1,18 +1,20 @@
-"""Streams as the caller holds them. They move bytes, and leave every decision to the call."""
+"""Streams as the caller holds them: one state machine, and a sync and an async way to move its bytes.
+
+A stream runs its plan as far as the streamed request, feeds the reply to the decoder, and runs the rest.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from contextlib import suppress
+from inspect import GEN_SUSPENDED, getgeneratorstate
 from time import monotonic
-from typing import Generic, NoReturn, Self, TypeVar
+from typing import Generic, Self, TypeVar, cast
 
-from .call import Call
-from .courier import Courier, aread_all, read_all
 from .decoder import StreamDecoder
-from .faults import Fault, LeftEarly, read_error
+from .driver import Driver, Plan, aread_all, read_all
+from .faults import Fault, LeftEarly
 from .reply import Delta
-from .transport import AsyncResponse, Response
+from .transport import AsyncResponse, HttpRequest, HttpResponse, Response
 
 R = TypeVar("R", covariant=True)
 # After the last event, the end of the body is worth this short a wait: it makes the connection reusable.
@@ -20,14 +22,18 @@ _GRACE_SECONDS = 0.05
 
 
 class _Stream(Generic[R]):
-    def __init__(self, call: Call, courier: Courier, timeout: float) -> None:
-        self._call = call
-        self._courier = courier
+    def __init__(self, plan: Plan[R], decoder: StreamDecoder, driver: Driver, timeout: float) -> None:
+        self._plan = plan
+        self._decoder = decoder
+        self._ready = decoder.reply.deltas
+        self._driver = driver
         self._timeout = timeout
+        #: None after a real event, so that the wait for the next begins only when the caller asks for it.
+        self._deadline: float | None = None
         self._entered = False
         self._response: Response | AsyncResponse | None = None
         self._result: R | None = None
-        self._error: BaseException | None = None
+        self._error: Exception | None = None
 
     @property
     def result(self) -> R:
@@ -38,14 +44,10 @@ class _Stream(Generic[R]):
 
     def close(self) -> None:
         """Stop generation, by closing the connection."""
-        try:  # the error comes first: a thread that the close wakes would report a lost connection
-            if self._result is None and self._error is None:
-                self._error = self._call.failure(
-                    LeftEarly("incomplete", "the stream was closed before its end")
-                )
-        finally:
-            if self._response is not None:
-                self._response.close()
+        if self._entered:
+            self._fail(LeftEarly("incomplete", "the stream was closed before its end"))
+        else:
+            self._error = RuntimeError("the stream was closed before it was entered, so nothing was sent")
 
     async def aclose(self) -> None:
         self.close()
@@ -56,116 +58,133 @@ class _Stream(Generic[R]):
         self._entered = True
         return monotonic() + self._timeout
 
-    def _check_open(self) -> None:
+    def _is_running(self) -> bool:
+        """False once there is a result. It raises what the stream failed with."""
         if self._error is not None:
+            self.close()  # another thread may have closed it just as its reply began
             raise self._error
         if self._response is None:
             raise RuntimeError("the request is sent by `with` or `async with`; enter the stream first")
+        return self._result is None
 
-    def _fail(self, error: BaseException) -> NoReturn:
-        if self._error is not None and isinstance(error, Exception):
-            raise self._error from None  # it was closed meanwhile, which is what broke the read
-        if isinstance(error, Exception):
-            error = self._error = self._call.failure(error)
-        self.close()
-        raise error from None
+    def _next_deadline(self) -> float:
+        if self._deadline is None:
+            self._deadline = monotonic() + self._timeout
+        return self._deadline
+
+    def _grace(self) -> float:
+        return monotonic() + (_GRACE_SECONDS if self._decoder.fault is None else 0)
+
+    def _fail(self, error: BaseException) -> None:
+        """End the plan with `error`, and keep what it makes of that. An interruption goes on up."""
+        if not isinstance(error, Exception):
+            self.close()
+            raise error
+        try:  # the error comes first: a thread that the close wakes would report a lost connection
+            if self._result is None and self._error is None:
+                self._error = self._error_for(error)
+                self._ready.clear()
+        finally:
+            if self._response is not None:
+                self._response.close()
+
+    def _error_for(self, error: Exception) -> Exception | None:
+        if isinstance(error, LeftEarly) and getgeneratorstate(self._plan) != GEN_SUSPENDED:
+            return None  # another thread is running the plan, and has the last word
+        if isinstance(error, Fault) and self._response is not None and self._response.status == 200:
+            error.status = 200
+        try:
+            self._plan.throw(error)
+        except Exception as told:
+            if told is not error:
+                told.__context__ = None  # it holds the server's own bytes, not yet cleared of the key
+            return told
+        raise RuntimeError("the plan of a stream went on after it failed")
 
 
 class Stream(_Stream[R]):
     def __enter__(self) -> Self:
         deadline = self._begin()
         try:
-            request = self._courier.run(self._call.prepare(), deadline)
-            self._response = response = self._courier.transport.open(request, deadline)
-            if response.status != 200:
-                raise read_error(response.status, read_all(response, deadline).body, response.headers)
+            request = cast(HttpRequest, self._driver.advance(self._plan, deadline))
+            self._response = self._source = self._driver.transport.open(request, deadline)
+            if self._source.status != 200:
+                self._driver.advance(self._plan, deadline, read_all(self._source, deadline))
         except BaseException as error:
             self._fail(error)
-        self._deltas = self._read(response, self._call.decoder())
+        self._is_running()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def __iter__(self) -> Iterator[Delta]:
-        self._check_open()
-        return self._deltas
+    def __iter__(self) -> Self:
+        if not self._ready:
+            self._is_running()
+        return self
 
     def __next__(self) -> Delta:
-        return next(iter(self))
+        while not self._ready:
+            if not self._is_running():
+                raise StopIteration
+            try:
+                if self._decoder.done:
+                    self._finish()
+                elif self._decoder.feed(self._source.read(self._next_deadline())):
+                    self._deadline = None
+            except BaseException as error:
+                self._fail(error)
+        return self._ready.popleft()
 
-    def _read(self, response: Response, decoder: StreamDecoder) -> Iterator[Delta]:
-        deltas, timeout = self._call.reply.deltas, self._timeout
-        try:
-            deadline = monotonic() + timeout
-            while not decoder.done:
-                if decoder.feed(response.read(deadline)) or decoder.done:
-                    for delta in deltas:
-                        yield delta
-                        if self._error is not None:
-                            raise self._error
-                    deltas.clear()
-                    deadline = monotonic() + timeout
-            if decoder.fault is not None:
-                raise decoder.fault
-            grace = monotonic() + _GRACE_SECONDS
-            with suppress(Fault):
-                while response.read(grace):
-                    pass
-            response.close()
-            self._result = self._courier.run(self._call.conclude(decoder.last_event), deadline)
-        except BaseException as error:
-            self._fail(error)
+    def _finish(self) -> None:
+        grace = self._grace()
+        with suppress(Fault):
+            while monotonic() < grace and self._source.read(grace):
+                pass
+        self._source.close()
+        ended = HttpResponse(200, self._source.headers, b"")
+        self._result = cast(R, self._driver.advance(self._plan, monotonic() + self._timeout, ended))
 
 
 class AsyncStream(_Stream[R]):
     async def __aenter__(self) -> Self:
         deadline = self._begin()
         try:
-            request = await self._courier.arun(self._call.prepare(), deadline)
-            self._response = self._source = response = await self._courier.transport.aopen(request, deadline)
-            if response.status != 200:
-                answer = await aread_all(response, deadline)
-                raise read_error(response.status, answer.body, response.headers)
+            request = cast(HttpRequest, await self._driver.aadvance(self._plan, deadline))
+            self._response = self._source = await self._driver.transport.aopen(request, deadline)
+            if self._source.status != 200:
+                await self._driver.aadvance(self._plan, deadline, await aread_all(self._source, deadline))
         except BaseException as error:
             self._fail(error)
-        self._decoder = self._call.decoder()
-        self._ready: list[Delta] = []  # last first
+        self._is_running()
         return self
 
     async def __aexit__(self, *exception: object) -> None:
         self.close()
 
     def __aiter__(self) -> Self:
-        self._check_open()
+        if not self._ready:
+            self._is_running()
         return self
 
     async def __anext__(self) -> Delta:
-        if self._error is not None:
-            raise self._error
-        if self._ready:
-            return self._ready.pop()
-        if self._result is not None:
-            raise StopAsyncIteration
-        response, decoder, deltas = self._source, self._decoder, self._call.reply.deltas
-        try:
-            deadline = monotonic() + self._timeout
-            while not decoder.done:
-                real = decoder.feed(await response.aread(deadline))
-                if deltas:
-                    self._ready = deltas[::-1]
-                    deltas.clear()
-                    return self._ready.pop()
-                if real:
-                    deadline = monotonic() + self._timeout
-            if decoder.fault is not None:
-                raise decoder.fault
-            grace = monotonic() + _GRACE_SECONDS
-            with suppress(Fault):
-                while await response.aread(grace):
-                    pass
-            response.close()
-            self._result = await self._courier.arun(self._call.conclude(decoder.last_event), deadline)
-        except BaseException as error:
-            self._fail(error)
-        raise StopAsyncIteration
+        while not self._ready:
+            if not self._is_running():
+                raise StopAsyncIteration
+            try:
+                if self._decoder.done:
+                    await self._finish()
+                elif self._decoder.feed(await self._source.aread(self._next_deadline())):
+                    self._deadline = None
+            except BaseException as error:
+                self._fail(error)
+        return self._ready.popleft()
+
+    async def _finish(self) -> None:
+        grace = self._grace()
+        with suppress(Fault):
+            while monotonic() < grace and await self._source.aread(grace):
+                pass
+        self._source.close()
+        ended = HttpResponse(200, self._source.headers, b"")
+        self._result = cast(R, await self._driver.aadvance(self._plan, monotonic() + self._timeout, ended))

@@ -1,15 +1,16 @@
-"""The Transport protocol, which all I/O goes through, and the default one."""
+"""The Transport protocol, which all I/O goes through."""
 
 from __future__ import annotations
 
-from collections.abc import Coroutine, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
-
-if TYPE_CHECKING:
-    from .http_async import AsyncClient
-    from .http_sync import SyncClient
+from collections.abc import Callable, Mapping
+from typing import Literal, NamedTuple, Protocol
 
 Headers = tuple[tuple[str, str], ...]
+
+
+#: The request that an operation is made for, a question about the server, a request that carries the
+#: prompt or loads the model on the way to a call, or the caller's own through `Adapter.send`.
+Purpose = Literal["call", "look-up", "check", "raw"]
 
 
 class Address(NamedTuple):
@@ -31,6 +32,27 @@ class Address(NamedTuple):
         return f"{self.scheme}://{self.authority}{path}"
 
 
+class Feedback:
+    """What the transports under one adapter want from it, besides requests.
+
+    It travels on every request, so a transport can reach it from inside any wrapper.
+    """
+
+    def __init__(self) -> None:
+        self.replayable = False
+        self._listeners: dict[Callable[[str, str, HttpRequest | None, Exception], None], None] = {}
+
+    def heed(self, transport: object) -> None:
+        """Honour this transport's `replayable` and `call_failed` from now on."""
+        self.replayable |= bool(getattr(transport, "replayable", False))
+        if listener := getattr(transport, "call_failed", None):
+            self._listeners[listener] = None
+
+    def call_failed(self, api: str, model: str, request: HttpRequest | None, error: Exception) -> None:
+        for listener in list(self._listeners):
+            listener(api, model, request, error)
+
+
 class HttpRequest(NamedTuple):
     method: str
     address: Address
@@ -44,9 +66,19 @@ class HttpRequest(NamedTuple):
     stream: bool = False
     #: False where the server is known to close the connection afterwards without saying so.
     reuse: bool = True
+    purpose: Purpose = "look-up"
+    feedback: Feedback | None = None
 
     def __repr__(self) -> str:
         return f"<HttpRequest {self.method} {self.address.url(self.path)}>"
+
+
+class HttpResponse(NamedTuple):
+    """A whole reply."""
+
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
 
 
 class Response(Protocol):
@@ -87,36 +119,3 @@ class Transport(Protocol):
     def close(self) -> None: ...
 
     async def aclose(self) -> None: ...
-
-
-class HttpTransport:
-    """Real HTTP. Each half is imported on first use, so a sync program never loads asyncio."""
-
-    def __init__(self) -> None:
-        self._clients: dict[str, Any] = {}
-
-    def open(self, request: HttpRequest, deadline: float) -> Response:
-        client: SyncClient | None = self._clients.get("sync")
-        if client is None:
-            from .http_sync import SyncClient
-
-            client = self._clients.setdefault("sync", SyncClient())
-        return client.open(request, deadline)
-
-    def aopen(self, request: HttpRequest, deadline: float) -> Coroutine[Any, Any, AsyncResponse]:
-        client: AsyncClient | None = self._clients.get("async")
-        if client is None:
-            from .http_async import AsyncClient
-
-            client = self._clients.setdefault("async", AsyncClient())
-        return client.open(request, deadline)
-
-    def close(self) -> None:
-        for client in list(self._clients.values()):
-            client.close()
-
-    async def aclose(self) -> None:
-        from asyncio import sleep
-
-        self.close()
-        await sleep(0)  # asyncio closes a socket on the next turn of the loop

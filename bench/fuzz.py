@@ -22,8 +22,8 @@ with atheris.instrument_imports(include=["adapter_wire", "adapters", "http"]):
     from adapter_tools.wire_file import body_bytes, is_stream, load
     from adapter_wire.decoder import FRAMINGS
     from adapters import ADAPTERS, AdapterError
-    from tests.loopback import gist
-    from tests.test_http_reader import BROKEN, USABLE, WELL_FORMED, check_agreement, split
+    from tests.support.loopback import gist
+    from tests.wire.http.test_reader import BROKEN, USABLE, WELL_FORMED, check_agreement, split
 
 _CASES = [CASES["complete"], next(case for case in CASES.values() if case.request.tools)]
 #: The reply target's first byte picks one of these.

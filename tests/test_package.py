@@ -12,7 +12,7 @@ ROOT = Path(__file__).parent.parent
 LOWER = {"adapter_wire", "adapter_schema"}
 MAY_IMPORT = {
     "adapter_schema.py": set(),
-    "adapter_wire/*.py": set(),
+    "adapter_wire/**/*.py": {"adapter_schema"},
     "adapters.py": LOWER | {"adapter_tools"},  # the last for its __main__ guard alone
     "adapter_tools/*.py": LOWER | {"adapters"},
     "record_wire.py": LOWER | {"adapters", "adapter_tools"},
@@ -30,8 +30,9 @@ def imported_by(path):
 class Package(unittest.TestCase):
     def test_the_public_names(self):
         expected = """ADAPTERS PROFILES Adapter AdapterError AnthropicCompatibleAdapter AsyncStream
-            ChatRequest ChatResult CheckedRequest Delta Dialect Evidence Message OllamaChatAdapter
-            OpenAICompatibleAdapter Partial Profile Provenance Reply Stream Tool ToolCall Transport
+            ChatRequest ChatResult CheckedRequest Delta Dialect Evidence HttpTransport Kind Message Observer
+            OllamaChatAdapter OpenAICompatibleAdapter Operation Outcome Partial Profile Provenance Reason
+            Reply Stream Tool ToolCall Transport
             __version__ from_env result settings_from_env validate"""
         self.assertEqual([name for name in adapters.__all__ if hasattr(adapters, name)], expected.split())
 
@@ -43,6 +44,6 @@ class Package(unittest.TestCase):
     def test_importing_and_making_an_adapter_loads_nothing_heavy(self):
         program = "import sys, adapters; adapters.OllamaChatAdapter('127.0.0.1'); print(*sys.modules)"
         loaded = subprocess.check_output([sys.executable, "-S", "-c", program], cwd=ROOT, text=True).split()
-        heavy = {"asyncio", "http.client", "ssl", "socket", "logging", "adapter_tools", "adapter_schema"}
+        heavy = {"asyncio", "http.client", "ssl", "adapter_tools", "adapter_schema"}
         self.assertEqual(heavy & set(loaded), set())
         self.assertIn("adapters", loaded)

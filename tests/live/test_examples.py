@@ -8,8 +8,7 @@ import tempfile
 from pathlib import Path
 
 from adapters import Message
-
-from .support import APIS, CALLER, IS_LLAMA, PLAIN, QUESTION, SCHEMA_APIS, URL, LiveCase, on_ollama
+from tests.support.live import APIS, CALLER, IS_LLAMA, PLAIN, QUESTION, SCHEMA_APIS, URL, LiveCase, on_ollama
 
 ROOT = Path(__file__).resolve().parents[2]
 BRIEF = "Say hello." if IS_LLAMA else QUESTION  # what each answers in a few words

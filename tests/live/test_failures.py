@@ -9,8 +9,7 @@ from contextlib import suppress
 from adapters import ADAPTERS, AdapterError, ChatRequest
 from lab import LabError, processes, servers
 from lab.interrupt import interrupt
-
-from .support import (
+from tests.support.live import (
     APIS,
     CALLER,
     IS_LLAMA,

@@ -6,11 +6,10 @@ import time
 from dataclasses import replace
 from itertools import product
 
-from adapter_wire import window
+from adapter_wire.servers.ollama import window
 from adapters import AdapterError, ChatRequest, Message, ToolCall
 from lab import processes, servers
-
-from .support import (
+from tests.support.live import (
     APIS,
     CALLER,
     NATIVE,

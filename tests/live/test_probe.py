@@ -6,8 +6,8 @@ from unittest import mock
 
 from adapter_tools import manifest, probe
 from adapters import AdapterError, from_env
-from tests import evidence
-from tests.evidence import LLAMA, MODEL, OPENAI
+from tests.support import evidence
+from tests.support.evidence import LLAMA, MODEL, OPENAI
 
 
 @unittest.skipUnless(os.environ.get("ADAPTER_LAB"), "needs a real server: run it under lab/run.py")

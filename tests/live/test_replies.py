@@ -7,8 +7,7 @@ from itertools import product
 from typing import Literal
 
 from adapters import AdapterError, ChatRequest, Message, Tool, ToolCall
-
-from .support import (
+from tests.support.live import (
     ANTHROPIC,
     APIS,
     CALLER,

@@ -12,9 +12,7 @@ from itertools import cycle
 from adapters import ChatRequest
 from adapters import OllamaChatAdapter as Ollama
 from adapters import OpenAICompatibleAdapter as OpenAI
-
-from .. import test_properties
-from ..loopback import (
+from tests.support.loopback import (
     CHUNKED,
     CLOSE,
     PATIENCE,
@@ -31,7 +29,9 @@ from ..loopback import (
     scripted_events,
     scripted_whole,
 )
-from ..test_limits import echo, endless
+from tests.wire import test_properties
+from tests.wire.http.test_limits import echo, endless
+
 from . import soak
 
 MIB = 2**20
@@ -42,7 +42,17 @@ MIB = 2**20
 class Capped(LoopbackCase):
     def run_client(self, job, format, script, argument):
         url = self.serve(script).url
-        command = [sys.executable, "-W", "error", "-m", "tests.soak.client", job, format.name, url, argument]
+        command = [
+            sys.executable,
+            "-W",
+            "error",
+            "-m",
+            "tests.support.soak_client",
+            job,
+            format.name,
+            url,
+            argument,
+        ]
         done = subprocess.run(command, cwd=test_properties.ROOT, capture_output=True, text=True, timeout=600)
         self.assertEqual((done.returncode, done.stderr), (0, ""))
         return json.loads(done.stdout)

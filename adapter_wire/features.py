@@ -1,0 +1,205 @@
+"""What a request needs, what a format, a server and a model give, and the one decision between them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, Literal, NamedTuple
+
+from .faults import Fault
+from .messages import Message, Tool
+
+Support = Literal["supported", "unsupported", "unknown"]
+Think = bool | Literal["low", "medium", "high"] | None
+
+SMALLEST_WINDOW = 256
+#: The least thinking budget that the Anthropic format defines.
+LEAST_BUDGET = 1024
+
+
+class Feature(StrEnum):
+    """An optional request field, or `field.case` for those of its values that some servers refuse."""
+
+    CHAT = "chat"
+    CONTEXT_TOKENS = "context_tokens"
+    IMAGES = "images"
+    KEEP_ALIVE = "keep_alive"
+    SCHEMA = "schema"
+    SCHEMA_WITH_TOOLS = "schema.with_tools"
+    SEED = "seed"
+    STOP = "stop"
+    STOP_OVER_4 = "stop.over_4"
+    TEMPERATURE_OVER_1 = "temperature.over_1"
+    THINK = "think"
+    THINK_LEVEL = "think.level"
+    THINK_OFF = "think.off"
+    THINK_SMALL_LIMIT = "think.small_limit"
+    TOOL_CHOICE = "tool_choice"
+    TOOL_CHOICE_NAME = "tool_choice.name"
+    TOOLS = "tools"
+    TOP_P = "top_p"
+
+    @property
+    def field(self) -> str:
+        return self.partition(".")[0]
+
+
+#: The fields that a format may or may not have a place for.
+OPTIONAL_FIELDS = frozenset(each for each in Feature if each.field == each) - {Feature.CHAT}
+#: What depends on the model, so that only its server can say.
+MODEL_FEATURES = frozenset({Feature.CHAT, Feature.TOOLS, Feature.IMAGES, Feature.THINK, Feature.THINK_LEVEL})
+# No reply shows whether these had their effect.
+_INVISIBLE = frozenset({Feature.SEED, Feature.TOP_P, Feature.CONTEXT_TOKENS, Feature.KEEP_ALIVE})
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A valid request, with the fields that have several spellings brought to one."""
+
+    messages: Sequence[Message]
+    max_tokens: int
+    temperature: float | None
+    top_p: float | None
+    seed: int | None
+    stop: tuple[str, ...]
+    think: Think
+    #: The tools on offer: none under tool_choice="none".
+    tools: Sequence[Tool]
+    tool_choice: str
+    schema: dict[str, Any] | None
+    context_tokens: int | None
+    keep_alive: float | str | None
+    allow_truncation: bool
+    extra: Mapping[str, Any] | None
+
+    @property
+    def forces_call(self) -> bool:
+        return self.tool_choice not in ("auto", "none")
+
+    @property
+    def forced_tool(self) -> str | None:
+        return self.tool_choice if self.forces_call and self.tool_choice != "required" else None
+
+    @property
+    def features(self) -> list[Feature]:
+        """What a format, a server and a model must all carry for this request."""
+        needed = []
+        if self.temperature is not None and self.temperature > 1:
+            needed.append(Feature.TEMPERATURE_OVER_1)
+        for feature in (Feature.TOP_P, Feature.SEED, Feature.CONTEXT_TOKENS, Feature.KEEP_ALIVE):
+            if getattr(self, feature) is not None:
+                needed.append(feature)
+        if self.think:
+            needed += [Feature.THINK] if self.think is True else [Feature.THINK, Feature.THINK_LEVEL]
+            if self.max_tokens <= LEAST_BUDGET:
+                needed.append(Feature.THINK_SMALL_LIMIT)
+        has_images = has_calls = False
+        for message in self.messages:
+            if message.images:
+                has_images = True
+            elif message.tool_calls:
+                has_calls = True
+        if has_images:
+            needed.append(Feature.IMAGES)
+        if self.stop:
+            needed += [Feature.STOP, Feature.STOP_OVER_4] if len(self.stop) > 4 else [Feature.STOP]
+        if self.tools or has_calls:  # a template without tools drops the turns of a tool round
+            needed.append(Feature.TOOLS)
+        if self.forces_call:
+            needed += (
+                [Feature.TOOL_CHOICE, Feature.TOOL_CHOICE_NAME] if self.forced_tool else [Feature.TOOL_CHOICE]
+            )
+        if self.schema is not None:
+            needed += [Feature.SCHEMA, Feature.SCHEMA_WITH_TOOLS] if self.tools else [Feature.SCHEMA]
+        return needed
+
+
+class ModelInfo(NamedTuple):
+    """What a server declares about a model. None, or a missing entry, is what it did not say."""
+
+    exists: bool | None = None
+    digest: str | None = None
+    supports: Mapping[Feature, bool] = {}
+    #: The context that the model was trained for, and the one that it is set to run with.
+    trained_context: int | None = None
+    context: int | None = None
+    #: The server raises a smaller context to this.
+    least_context: int = 0
+    #: The model's own stop strings, which a request's would replace.
+    stops: tuple[str, ...] = ()
+    #: The most that the template and the model's own system text and turns add to a prompt.
+    template_tokens: int = 0
+    #: Every name that the server answers for, where it would answer for any other too.
+    names: tuple[str, ...] = ()
+    weights: str | None = None
+    #: The model runs elsewhere, so this server neither loads it nor knows its window.
+    remote: bool = False
+    server_version: str | None = None
+
+    def configured_window(self, asked: int | None = None) -> int | None:
+        """The window that a request or the model sets, as the server adjusts it. None if neither does."""
+        size = asked or self.context
+        if size is None:
+            return None
+        size = max(size, self.least_context)
+        return min(size, self.trained_context or size)
+
+
+UNKNOWN_MODEL = ModelInfo()
+
+
+class Offer(NamedTuple):
+    """What one format, on one server, gives for one model."""
+
+    api: str
+    carries: Collection[str]
+    server: str = ""
+    #: Feature -> why the server cannot take it on this format.
+    refuses: Mapping[str, str] = {}
+    #: What it does not refuse is obeyed or rejected, never ignored.
+    obeys: bool = False
+    model: str = ""
+    info: ModelInfo = UNKNOWN_MODEL
+
+    def refusal(self, feature: Feature) -> str | None:
+        """Why `feature` would not reach the model, or None if nothing is known against it."""
+        if feature in OPTIONAL_FIELDS and feature not in self.carries:
+            return f"{self.api} has no place for it; unset it or use another API"
+        if feature in self.refuses:
+            return f"{self.server} cannot take it: {self.refuses[feature]}"
+        if self.info.supports.get(feature) is not False:
+            return None
+        if feature is Feature.THINK_LEVEL:
+            return f"{self.model} would ignore the level; use think=True"
+        return f"{self.model} does not support it; choose a model that does"
+
+    def support(self, feature: Feature) -> Support:
+        if self.refusal(feature):
+            return "unsupported"
+        is_vouched = feature in self.info.supports if feature in MODEL_FEATURES else self.obeys
+        return "supported" if is_vouched else "unknown"
+
+    def fault(self, settings: Settings, features: Sequence[Feature]) -> Fault | None:
+        """The refusal of a request that needs `features`, if any of them would not reach the model."""
+        if settings.think is False and self.info.supports.get(Feature.THINK):
+            features = [*features, Feature.THINK_OFF]
+        for feature in features:
+            if why := self.refusal(feature):
+                return refused(feature.field, why)
+        wanted, most = settings.context_tokens, self.info.trained_context
+        if wanted and most and wanted > most:
+            return refused("context_tokens", f"{self.model} has a context of at most {most} tokens")
+        return None
+
+    def unchecked(self, features: Sequence[Feature]) -> list[str]:
+        """The fields that were sent, though neither the server nor the reply vouches for their effect."""
+        return [
+            feature.field
+            for feature in features
+            if (feature in MODEL_FEATURES or feature in _INVISIBLE) and self.support(feature) == "unknown"
+        ]
+
+
+def refused(field: str, why: str) -> Fault:
+    return Fault("unsupported", f"{field}: {why}", feature=field)

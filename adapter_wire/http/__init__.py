@@ -1,0 +1,1 @@
+"""Real HTTP: addresses, routes, pools, one response reader, and blocking and asyncio sockets."""

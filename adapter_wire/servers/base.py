@@ -1,0 +1,136 @@
+"""What a server's module can supply, and what holds for a server that has none."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from math import inf
+from typing import Any, NamedTuple
+
+from ..driver import Plan, ready
+from ..faults import Fault
+from ..features import UNKNOWN_MODEL, ModelInfo, Settings
+from ..json_text import dig, items_of, positive, text_of
+from ..profiles import Profile
+from ..reply import Reply
+from ..transport import HttpResponse
+from .site import Site, document_of
+
+MEMORY_SECONDS = 60.0
+
+
+class Identity(NamedTuple):
+    profile: Profile
+    version: str | None = None
+
+
+class CachedModel:
+    """What is remembered about one model. All of it goes when the model is replaced or a call fails."""
+
+    def __init__(self, identity: Identity, info: ModelInfo, confirmed_at: float) -> None:
+        self.profile = identity.profile
+        self.version = info.server_version or identity.version
+        self.info = info
+        self.confirmed_at = confirmed_at
+        #: The window that the model gets when nothing sets one. 0 if the server will not show it.
+        self.default_window: int | None = None
+        self.window_seen_at = -inf
+        #: prompt settings -> (a checked prompt's input count, window, time, number of turns and signature)
+        self.checks: dict[int, tuple[int, int, float, int, int]] = {}
+
+
+class Signs:
+    """The answers that a server is recognised by. Each is asked for once, and only if a module wants it."""
+
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        self._responses: dict[str, HttpResponse] = {}
+
+    def response(self, path: str, root: str | None = None) -> Plan[HttpResponse]:
+        path = (self.site.root if root is None else root) + path
+        if path not in self._responses:
+            self._responses[path] = yield self.site.request(path)
+        return self._responses[path]
+
+    def document(self, path: str, root: str | None = None) -> Plan[Any]:
+        return document_of((yield from self.response(path, root)))
+
+    def version(self, root: str | None = None) -> Plan[str]:
+        return text_of(dig((yield from self.document("/api/version", root)), "version")) or ""
+
+
+class Guard:
+    """Keeps one call inside the context window: `admit` runs before it is sent, and `confirm` after."""
+
+    def __init__(self, site: Site, cached: CachedModel, api: str, model: str, settings: Settings) -> None:
+        self.site = site
+        self.cached = cached
+        self.api = api
+        self.model = model
+        self.settings = settings
+        #: Whether this call has shown that the model saw the whole prompt.
+        self.is_sure = False
+
+    def admit(self) -> Plan[None]:
+        return ready(None)
+
+    def confirm(self, reply: Reply) -> Plan[None]:
+        if self.settings.context_tokens and not self.settings.allow_truncation:
+            check_fit(*reply.token_counts(), self.settings.context_tokens)
+        return ready(None)
+
+
+class Backend:
+    """One kind of server: its signs, look-ups, guard and error wording. This one is any unknown server."""
+
+    #: The name of its profile.
+    name = "generic"
+    guard: type[Guard] = Guard
+    #: Its look-ups say which models can chat, and load none.
+    tells_chat_models = False
+    #: The last part of a look-up's path that no other server is asked for.
+    own_look_up: str | None = None
+
+    def recognise(self, signs: Signs) -> Plan[Identity | None]:
+        return ready(None)
+
+    def version_reply(self, version: str | None) -> HttpResponse:
+        """What it answers at /api/version, for replaying a recording in which nobody asked."""
+        return HttpResponse(404, {}, b"")
+
+    def profile_at(self, profile: Profile, version: str) -> Profile:
+        """Its profile, as it holds for that release."""
+        return profile
+
+    def describe(self, site: Site, model: str, before: ModelInfo | None) -> Plan[ModelInfo]:
+        """What it declares about `model` now. `before` is the last answer, which may save a request."""
+        return ready(UNKNOWN_MODEL)
+
+    def running_window(self, site: Site, model: str, info: ModelInfo) -> Plan[int | None]:
+        """The context that `model` runs with, where the model itself sets none."""
+        with suppress(Fault):  # a server may fail on a path that it lacks
+            for entry in items_of(dig((yield from site.look_up("/v1/models")), "data")):
+                if dig(entry, "id") == model:
+                    return positive(dig(entry, "max_model_len"))
+        return None
+
+    def reword(self, fault: Fault, profile: Profile, api: str, model: str) -> None:
+        """Correct a failure's reason and advice by what is known of this server."""
+        if fault.status == 404 and not fault.raw and profile.empty_404_is_missing_model:
+            fault.reason = "model_not_found"
+        if fault.reason == "wrong_path":
+            fault.advice = profile.lacks.get(api, fault.advice)
+
+    def may_be_upgraded(self, profile: Profile) -> bool:
+        """Whether a failure may have moved the user to upgrade it, so that its version is asked again."""
+        return False
+
+
+def check_fit(input_tokens: int | None, output_tokens: int | None, window: int) -> None:
+    if (input_tokens or 0) + (output_tokens or 0) > window:
+        raise Fault(
+            "context_overflow",
+            f"{input_tokens} tokens in and {output_tokens} out do not fit in a context of {window}, "
+            "so the server dropped the start of the prompt while it answered",
+            prompt_tokens=input_tokens,
+            context_tokens=window,
+        )

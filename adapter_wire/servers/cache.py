@@ -1,0 +1,115 @@
+"""What an adapter remembers about its server and that server's models, and until when."""
+
+from __future__ import annotations
+
+from time import monotonic
+from typing import NamedTuple
+
+from ..driver import Plan
+from ..faults import Fault, kind_of
+from ..features import ModelInfo, Settings
+from ..profiles import GENERIC, HOSTS, PROFILES, Profile
+from .base import MEMORY_SECONDS, CachedModel, Guard, Identity
+from .identify import ask_identity, backend_of
+from .site import Site
+
+_MOST_MODELS = 256
+
+
+class Description(NamedTuple):
+    """A server and one of its models, as they have just declared themselves."""
+
+    profile: Profile
+    version: str | None
+    info: ModelInfo
+
+
+class ServerCache:
+    def __init__(self, site: Site, named: str | Profile) -> None:
+        if isinstance(named, Profile):
+            self._named: Profile | None = named
+        elif named == "auto":
+            self._named = HOSTS.get(site.address.host)
+        elif isinstance(named, str) and named in PROFILES:
+            self._named = PROFILES[named]
+        else:
+            raise ValueError(f"server: expected auto or one of {', '.join(PROFILES)}, not {named!r}")
+        self.site = site
+        #: None until the server has said what it is.
+        self.identity = Identity(self._named) if self._named else None
+        #: A proxy that is starting up looks generic too, so that answer is kept only once a call has worked.
+        self.has_answered = False
+        self._models: dict[str, CachedModel] = {}
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A copy remembers nothing: its clock, in another process, may be another one."""
+        return ServerCache, (self.site, self._named or "auto")
+
+    @property
+    def profile(self) -> Profile:
+        """The profile as far as it is known now, without asking."""
+        identity = self.identity
+        return identity.profile if identity else GENERIC
+
+    def identify(self) -> Plan[Identity]:
+        identity = self.identity
+        if identity is None:
+            identity = self.identity = yield from ask_identity(self.site)
+        return identity
+
+    def cached(self, model: str) -> CachedModel | None:
+        cached = self._models.get(model)
+        if cached is None or self.site.feedback.replayable:
+            return None
+        return cached if monotonic() - cached.confirmed_at < MEMORY_SECONDS else None
+
+    def load(self, model: str) -> Plan[CachedModel]:
+        identity = yield from self.identify()
+        cached = self._models.get(model)
+        info = yield from backend_of(identity.profile).describe(
+            self.site, model, cached.info if cached else None
+        )
+        if cached is not None and cached.info == info and cached.profile is identity.profile:
+            cached.confirmed_at = monotonic()
+            return cached
+        if len(self._models) >= _MOST_MODELS:
+            self._models.clear()
+        cached = CachedModel(identity, info, monotonic())
+        if info.exists is not False:
+            self._models[model] = cached
+        return cached
+
+    def describe(self, model: str) -> Plan[Description]:
+        """Like `load`, but everything is asked afresh, and a missing model raises."""
+        named = self._named
+        if named is None or named.lookups:
+            identity = yield from ask_identity(self.site)
+            self.identity = Identity(named or identity.profile, identity.version)
+        self._models.pop(model, None)
+        cached = yield from self.load(model)
+        if cached.info.exists is False:
+            raise Fault("model_not_found", f"the server has no model {model!r}; see `adapters models`")
+        return Description(cached.profile, cached.version, cached.info)
+
+    def window(self, model: str) -> Plan[int | None]:
+        profile, _, info = yield from self.describe(model)
+        return info.configured_window() or (
+            yield from backend_of(profile).running_window(self.site, model, info)
+        )
+
+    def guard(self, cached: CachedModel, api: str, model: str, settings: Settings) -> Guard:
+        return backend_of(cached.profile).guard(self.site, cached, api, model, settings)
+
+    def forget(self, model: str, fault: Fault) -> None:
+        self._models.pop(model, None)
+        may_be_another = kind_of(fault.reason, fault.status) == "connection" or fault.reason in (
+            "auth",
+            "wrong_path",
+        )
+        self.reset_identity(may_be_another or backend_of(self.profile).may_be_upgraded(self.profile))
+
+    def reset_identity(self, surely: bool = False) -> None:
+        """Ask again next time what the server is: `surely`, or if that was only ever a guess."""
+        if self._named is None and (surely or (self.profile is GENERIC and not self.has_answered)):
+            self.identity, self.has_answered = None, False
+            self._models.clear()

@@ -1,0 +1,95 @@
+"""llama-server, alone or as a router."""
+
+from __future__ import annotations
+
+import re
+from hashlib import sha256
+from typing import Any
+from urllib.parse import quote
+
+from ..driver import Plan, ready
+from ..faults import Fault
+from ..features import Feature, ModelInfo
+from ..json_text import dig, dump_json, items_of, positive, text_of
+from ..profiles import LLAMA_CPP
+from ..reply import Reply
+from ..transport import HttpResponse
+from .base import Backend, Guard, Identity, Signs, check_fit
+from .site import Site
+
+# It has no flag for thinking, but a template that can think has to spell one of these.
+_THINKING_MARKS = ("think", "reasoning", "<|channel|>")
+
+
+class _ShiftGuard(Guard):
+    """It refuses a long prompt, but under --context-shift it drops the prompt's start while it answers."""
+
+    def confirm(self, reply: Reply) -> Plan[None]:
+        window = self.cached.info.configured_window(self.settings.context_tokens)
+        if window and not self.settings.allow_truncation and (reply.finish or reply.ended):
+            check_fit(*reply.token_counts(), window)
+            self.is_sure = None not in reply.token_counts()
+        return ready(None)
+
+
+class LlamaCpp(Backend):
+    name = LLAMA_CPP.name
+    guard = _ShiftGuard
+    own_look_up = "props"
+
+    def recognise(self, signs: Signs) -> Plan[Identity | None]:
+        if (yield from signs.response("/api/version")).headers.get("server") == "llama.cpp":
+            return Identity(LLAMA_CPP)
+        owner = dig((yield from signs.document("/v1/models")), "data", 0, "owned_by")
+        return Identity(LLAMA_CPP) if owner == "llamacpp" else None
+
+    def version_reply(self, version: str | None) -> HttpResponse:
+        return HttpResponse(404, {"server": "llama.cpp"}, b"")
+
+    def describe(self, site: Site, model: str, before: ModelInfo | None) -> Plan[ModelInfo]:
+        entries = _by_name((yield from site.look_up("/v1/models")))
+        if entries and model not in entries:
+            raise Fault(
+                "model_not_found", f"llama-server does not serve {model!r}; it has {', '.join(entries)}"
+            )
+        props = yield from site.look_up("/props")
+        if dig(props, "role") == "router":
+            props = yield from site.look_up(f"/props?model={quote(model, safe='')}")
+            if not dig(
+                entries.get(model), "meta"
+            ):  # it is listed only once the model is loaded, as it now is
+                entries = _by_name((yield from site.look_up("/v1/models")))
+        template, meta = text_of(dig(props, "chat_template")), dig(entries.get(model), "meta")
+        thinks = template and any(mark in template.lower() for mark in _THINKING_MARKS)
+        supports = {
+            Feature.TOOLS: dig(props, "chat_template_caps", "supports_tools"),
+            Feature.IMAGES: dig(props, "modalities", "vision"),
+            Feature.THINK: thinks,
+            Feature.THINK_LEVEL: thinks,  # as a budget, which the server enforces for any template
+        }
+        return ModelInfo(
+            exists=True if entries else None,
+            digest=_fingerprint(text_of(dig(props, "model_path")), meta, template),
+            supports={feature: able for feature, able in supports.items() if type(able) is bool},
+            context=positive(dig(props, "default_generation_settings", "n_ctx") or dig(meta, "n_ctx")),
+            names=tuple(entries),
+            server_version=site.label(dig(props, "build_info")),
+        )
+
+
+def _by_name(listing: Any) -> dict[str, Any]:
+    return {
+        name: entry
+        for entry in items_of(dig(listing, "data"))
+        for name in (dig(entry, "id"), *items_of(dig(entry, "aliases")))
+        if type(name) is str
+    }
+
+
+def _fingerprint(path: str | None, meta: Any, template: str | None) -> str | None:
+    """It has no digest. The file's name and size, its shape and the template stand in."""
+    if not (path and template):
+        return None
+    shape = [positive(dig(meta, key)) for key in ("size", "n_params", "n_vocab", "n_embd", "n_ctx_train")]
+    described = dump_json([re.split(r"[/\\]", path)[-1], shape, template])
+    return "fingerprint:" + sha256(described.encode()).hexdigest()[:32]

@@ -1,0 +1,213 @@
+"""The `adapters` command, run as a user runs it, against a scripted loopback server."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import unittest
+from contextlib import suppress
+from pathlib import Path
+
+from adapters import ADAPTERS, __version__
+from tests.support import loopback
+from tests.support.loopback import CHUNKED, CLOSE, HOLD, Loopback, chunk, http, scripted_chat, scripted_events
+
+ROOT = Path(__file__).parents[2]
+COMMAND = [sys.executable, "-m", "adapters"]
+HELLO = {"text": "Hello there", "finish": "stop", "input_tokens": 7, "output_tokens": 2}
+
+
+def environment(url, **variables):
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(("ADAPTER_", "OLLAMA_"))}
+    return kept | {"PYTHONPATH": str(ROOT), "ADAPTER_BASE_URL": url, "ADAPTER_MODEL": "model"} | variables
+
+
+def scripted_ollama(models):
+    """An Ollama with these models, each with its capabilities."""
+
+    def script(request):
+        if request.path == "/api/version":
+            return http({"version": "0.24.0"})
+        if request.path == "/api/tags":
+            return http({"models": [{"name": name, "digest": name} for name in models]})
+        if request.path != "/api/ps" and request.json["model"] not in models:
+            return http({"error": f"model '{request.json['model']}' not found"}, 404)
+        if request.path == "/api/show":
+            return http({"capabilities": models[request.json["model"]]})
+        return scripted_chat("Hello")(request)
+
+    return script
+
+
+class CommandTest(unittest.TestCase):
+    def setUp(self):
+        self.server = self.enterContext(Loopback(scripted_chat("Hello", " there")))
+        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+
+    def run_command(self, *words, stdin=b"", command=COMMAND, **variables):
+        env = environment(self.server.url, **variables)
+        done = subprocess.run([*command, *words], input=stdin, env=env, cwd=self.folder, capture_output=True)
+        return done.returncode, done.stdout.decode(), done.stderr.decode()
+
+    def assert_fails(self, outcome, pattern):
+        status, out, err = outcome
+        self.assertEqual((status, out, err.count("\n")), (1, "", 1), err)
+        self.assertRegex(err, pattern)
+
+    def start(self, *words, **streams):
+        env = environment(self.server.url)
+        process = subprocess.Popen([*COMMAND, *words], stdin=subprocess.DEVNULL, env=env, **streams)
+        self.enterContext(process)
+        self.addCleanup(process.kill)
+        return process
+
+    def sent(self):
+        return self.server.requests[-1].json
+
+
+class Asking(CommandTest):
+    def test_every_format_prints_one_line_of_json(self):
+        for api, format in ADAPTERS.items():
+            self.assertEqual(self.run_command("--api", api, "Hi"), (0, json.dumps(HELLO) + "\n", ""))
+            self.assertEqual(self.server.requests[-1].path, format.path)
+            self.assertEqual(self.sent()["messages"], [{"role": "user", "content": "Hi"}])
+
+    def test_the_file_runs_as_the_command_and_options_reach_the_request(self):
+        words = "ask two --max-tokens 9 words --seed 3 --stop X -s Brief --keep-alive -1 --temperature auto"
+        outcome = self.run_command(*words.split(), command=[sys.executable, ROOT / "adapters.py"])
+        self.assertEqual(outcome[0], 0, outcome)
+        self.assertEqual([turn["content"] for turn in self.sent()["messages"]], ["Brief", "two words"])
+        self.assertEqual(self.sent()["options"], {"num_predict": 9, "seed": 3, "stop": ["X"]})
+        self.assertEqual(self.sent()["keep_alive"], -1)
+
+    def test_piped_input_is_added_as_if_it_were_saved_clean(self):
+        self.run_command("Sum up:", stdin="\ufeffcafé\r\nnoir\r\n".encode())
+        self.assertEqual(self.sent()["messages"][0]["content"], "Sum up:\n\ncafé\nnoir")
+
+    def test_text_in_a_pipe_is_exact(self):
+        self.server.script = scripted_chat("a\r\n", "\x1b[1mb")
+        self.assertEqual(self.run_command("--text", "Hi"), (0, "a\r\n\x1b[1mb\n", ""))
+
+    def test_a_schema_file_gives_checked_data(self):
+        (self.folder / "s.json").write_bytes(b'\xef\xbb\xbf{"type": "array",\r\n"maxItems": 1}')
+        self.server.script = scripted_chat("[1]")
+        self.assertEqual(json.loads(self.run_command("--schema", "s.json", "Hi")[1])["data"], [1])
+        self.server.script = scripted_chat("[1, 2]")
+        self.assert_fails(self.run_command("--schema", "s.json", "--text", "Hi"), "^protocol: .*schema")
+
+    def test_a_recorded_question_replays_with_no_server_and_holds_no_key(self):
+        words = ("--api", "openai-compatible", "--text", "--record", "bug.json", "Hi")
+        self.assertEqual(self.run_command(*words, ADAPTER_API_KEY="sk-very-secret")[0], 0)
+        self.assertNotIn("very-secret", (self.folder / "bug.json").read_text())
+        self.server.requests.clear()
+        self.assertEqual(json.loads(self.run_command("--replay", "bug.json", "Hi")[1]), HELLO)
+        status, _, err = self.run_command("--replay", "bug.json", "Bye")
+        self.assertEqual((status, self.server.requests), (1, []))
+        self.assertRegex(err, r'(?s)^request: .*\n- +"content": "Hi".*\n\+ +"content": "Bye"')
+
+    def test_a_question_that_was_refused_replays_too(self):
+        refused = self.run_command(
+            "--server", "anthropic", "--api", "openai-compatible", "--seed", "1", "--record", "bug.json", "Hi"
+        )
+        self.assert_fails(refused, "^unsupported: seed")
+        self.assertEqual(self.run_command("--replay", "bug.json", "--seed", "1", "Hi"), refused)
+
+    def test_words_after_two_dashes_are_the_question(self):
+        self.run_command("--", "--version", "means what?")
+        self.assertEqual(self.sent()["messages"][0]["content"], "--version means what?")
+
+    def test_version_and_help(self):
+        self.assertEqual(self.run_command("--version"), (0, f"adapters {__version__}\n", ""))
+        self.assertRegex(self.run_command("--help")[1], "(?s)verdict.*examples:")
+
+
+class ChoosingAModel(CommandTest):
+    def ask(self, models, *words):
+        self.server.script = scripted_ollama(models)
+        return self.run_command(*words, "Hi", ADAPTER_MODEL="")
+
+    def test_the_preferred_model_and_then_the_only_one_that_chats(self):
+        self.ask({"a:1": ["completion"], "gemma4:e2b": ["completion"]})
+        self.assertEqual(self.sent()["model"], "gemma4:e2b")
+        self.ask({"embed:1": ["embedding"], "a:1": ["completion"]})
+        self.assertEqual(self.sent()["model"], "a:1")
+
+    def test_several_are_listed_and_none_says_what_to_do(self):
+        self.assert_fails(self.ask({"a:1": ["completion"], "b:1": ["completion"]}), "--model.*a:1, b:1")
+        self.assert_fails(self.ask({}), "^model_not_found: .*ollama pull")
+        self.assert_fails(self.ask({}, "--model", "c"), "^model_not_found: .*`ollama pull c`")
+
+    def test_listed_names_stay_text(self):
+        self.server.script = scripted_ollama({"a:1": [], "b\x1b[2J\nc": []})
+        self.assertEqual(self.run_command("models"), (0, "a:1\nb\\x1b[2J c\n", ""))
+
+
+class Failing(CommandTest):
+    def test_no_server_says_what_to_do(self):
+        with socket.socket() as unused:
+            unused.bind(("127.0.0.1", 0))
+            url = f"127.0.0.1:{unused.getsockname()[1]}"
+            self.assert_fails(
+                self.run_command("--base-url", url, "Hi"), f"^connection: .*{url}.*ollama serve"
+            )
+
+    def test_bad_input_is_one_line_that_names_the_cause(self):
+        (self.folder / "broken.json").write_text("{")
+        for words, stdin, cause in (
+            (["--max-tokens", "0"], b"", "max_tokens"),
+            (["--schema", "absent.json"], b"", "absent.json"),
+            (["--schema", "broken.json"], b"", "broken.json is not valid JSON"),
+            (["--image", "broken.json"], b"", "PNG"),
+            ([], "é".encode("utf-16"), "not UTF-8"),
+        ):
+            self.assert_fails(self.run_command(*words, "Hi", stdin=stdin), f"^request: .*{cause}")
+        self.assertEqual(self.server.requests, [])
+
+    def test_advice_names_options_rather_than_arguments(self):
+        self.server.script = http({"error": "reasoning_effort is not supported"}, 400)
+        self.assert_fails(self.run_command("--server", "generic", "Hi"), "^unsupported: .*pass --think auto")
+
+    def test_bad_usage_exits_2(self):
+        for words in ([], ["--api", "other", "Hi"], ["-m", "m", "ask", "Hi"], ["--replay", "", "Hi"]):
+            status, _, err = self.run_command(*words)
+            self.assertEqual((status, err[:6]), (2, "usage:"))
+
+    def test_a_stream_that_dies_keeps_its_text_and_exits_1(self):
+        self.server.script = [CHUNKED, chunk(scripted_events("/api/chat", "Half")[0]), CLOSE]
+        status, out, err = self.run_command("--server", "generic", "--text", "Hi")
+        self.assertEqual((status, out, err[:11]), (1, "Half\n", "connection:"))
+
+
+@unittest.skipUnless(os.name == "posix", "needs signals and a pseudo-terminal")
+class Interactive(CommandTest):
+    def test_a_terminal_gets_text_without_escapes_and_a_summary(self):
+        self.server.script = scripted_chat("Hello\x1b", "]0;title\x07\x9b")
+        screen, terminal = os.openpty()
+        process = self.start("Hi", stdout=terminal, stderr=subprocess.PIPE)
+        os.close(terminal)
+        shown = b""
+        with suppress(OSError), open(screen, "rb", buffering=0) as reader:
+            while piece := reader.read(4096):
+                shown += piece
+        self.assertEqual(shown, b"Hello\\x1b]0;title\\x07\\x9b\r\n")
+        self.assertRegex(process.stderr.read().decode(), r"^model: 7 in, 2 out, .* s, stop\n$")
+
+    def test_ctrl_c_ends_it_quietly_and_stops_generation(self):
+        self.server.script = [CHUNKED, chunk(scripted_events("/api/chat", "Half")[0]), HOLD]
+        process = self.start(
+            "--server", "generic", "--text", "Hi", stdout=subprocess.PIPE, stderr=subprocess.PIPE
+        )
+        self.assertEqual(process.stdout.read(4), b"Half")
+        process.send_signal(signal.SIGINT)
+        self.assertEqual((process.wait(loopback.PATIENCE), process.stderr.read()), (130, b""))
+        self.assertTrue(self.server.hung_up.wait(loopback.PATIENCE))
+
+    def test_a_closed_pipe_ends_it_quietly(self):
+        reader, writer = os.pipe()
+        os.close(reader)
+        process = self.start("--text", "Hi", stdout=writer, stderr=subprocess.PIPE)
+        os.close(writer)
+        self.assertEqual((process.wait(loopback.PATIENCE), process.stderr.read()), (141, b""))
