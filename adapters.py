@@ -15,7 +15,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
 
 from adapter_wire import __version__
-from adapter_wire.call import Call, Errand, settle_counts
+from adapter_wire.call import Call, Errand, settle
 from adapter_wire.decoder import StreamDecoder, decode_response
 from adapter_wire.driver import Driver, Plan
 from adapter_wire.explain import explained
@@ -502,7 +502,7 @@ def _result_of(reply: Reply, evidence: Evidence, checked: CheckedRequest | None)
         if any(tool.name == name and tool.parameters.get("properties") for tool in checked.tools):
             raise Fault("incomplete", f"the reply stopped before the arguments for {name}")
     said = reply.said(evidence.adapter, checked.messages if checked else ())
-    finish = reply.finish or ("unknown" if reply.ended else None)
+    finish = reply.overruled_finish or reply.finish or ("unknown" if reply.ended else None)
     return _judged(said, finish, *reply.token_counts(), reply.model, evidence, checked)
 
 
@@ -721,7 +721,7 @@ class Adapter:
         )
         try:
             decode_response(HttpResponse(status, {}, data), self, reply, stream)
-            settle_counts(profile, checked, reply)
+            settle(profile, checked, reply)
             return _result_of(reply, Evidence(self.name, profile.name, raw_finish=reply.finish), checked)
         except Fault as fault:
             error = self._error(fault, reply=reply, history=checked.messages if checked else ())

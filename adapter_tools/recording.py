@@ -317,6 +317,11 @@ class Replay(CannedTransport):
         asked = {"path": request.path, "subject": request.subject, "request": _sent(request)}
         key = self._recorded_key(_key(asked))
         if key is None:
+            # The release that made the recording may not have had this guard. The call itself must match.
+            if request.subject and not any(
+                each[:2] == (request.path, request.subject) for each in self._entries
+            ):
+                return CannedResponse(404, [])
             if not (request.api or self._was_identified):
                 if request.path.endswith("/api/version"):
                     return response_of(self._identity)

@@ -114,7 +114,7 @@ class Call(Errand, Generic[S]):
                 fault.context_tokens = cached.info.configured_window(self.settings.context_tokens)
             raise
         self.cached = guard.cached  # it may have found the model replaced
-        settle_counts(self.profile, self.settings, self.reply)
+        settle(self.profile, self.settings, self.reply)
         self.unchecked = self._unchecked(offer, guard)
 
     def _look_up(self) -> Plan[CachedModel]:
@@ -184,7 +184,7 @@ class Call(Errand, Generic[S]):
         return tuple(dict.fromkeys(names + offer.unchecked(self.features)))
 
 
-def settle_counts(profile: Profile, settings: Settings | None, reply: Reply) -> None:
+def settle(profile: Profile, settings: Settings | None, reply: Reply) -> None:
     """Drop the counts that this server is known to get wrong."""
     if reply.counts.get("output") == 0 and profile.always_counts and not reply.token_counts()[0]:
         reply.finish, reply.ended = None, False

@@ -74,6 +74,8 @@ class Reply:
         self.deltas: deque[Delta] = deque()
         self.calls: list[CallDraft] = []
         self.finish: str | None = None
+        #: What the finish counts as, where the server's own word cannot be believed.
+        self.overruled_finish: str | None = None
         self.model: str | None = None
         self.counts: dict[str, int] = {}
         #: The body of a 200, or the last event of its stream. None until one has come.
