@@ -11,7 +11,7 @@ import adapters
 ROOT = Path(__file__).parent.parent
 LOWER = {"adapter_wire", "adapter_schema"}
 MAY_IMPORT = {
-    "adapter_schema.py": set(),
+    "adapter_schema/*.py": set(),
     "adapter_wire/**/*.py": {"adapter_schema"},
     "adapters.py": LOWER | {"adapter_tools"},  # the last for its __main__ guard alone
     "adapter_tools/*.py": LOWER | {"adapters"},

@@ -1,0 +1,10 @@
+"""JSON Schema (draft 2020-12): check a value, derive a schema from a Python type, build that type.
+
+Servers enforce schemas only in part, so replies are checked here. A keyword is enforced or refused,
+never skipped.
+"""
+
+from .check import checker
+from .derive import build, describe_function, schema_of
+
+__all__ = ["build", "checker", "describe_function", "schema_of"]

@@ -1,0 +1,499 @@
+"""Check a JSON value against a schema. A keyword is enforced or refused, never skipped."""
+
+import dataclasses
+import graphlib
+import json
+import math
+import operator
+import re
+import types
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+from urllib.parse import unquote
+
+from .patterns import compile_pattern
+from .values import (
+    KINDS,
+    NUMBERS,
+    SCALARS,
+    TYPE_NAMES,
+    Failure,
+    clip,
+    encode_schema,
+    exact,
+    identity,
+    is_integer,
+    not_json,
+    quote,
+    ratio,
+    show,
+)
+
+_CACHE_SIZE = 256
+_Seen = set[str | int] | None  # The keys or indexes evaluated so far; None if no unevaluated* keyword asks.
+Memo = dict[tuple[str, int, bool], tuple[Failure | None, _Seen]]  # What each $ref made of each value.
+Check = Callable[[Any, Memo, _Seen], Failure | None]
+_Rule = tuple[Iterable[type], Check]  # A check, and the kinds of value that it applies to.
+
+_ANNOTATIONS = frozenset(
+    {"title", "description", "default", "examples", "format", "deprecated", "readOnly", "writeOnly"}
+    | {"$comment", "contentEncoding", "contentMediaType", "contentSchema", "discriminator"}
+)
+_DIALECT = r"https?://json-schema\.org/(draft-0[467]/|draft/(2019-09|2020-12)/)?schema#?"
+# The short names are not standard, but pydantic emits them for a bound on a union or around a validator.
+_BOUNDS = tuple(
+    (keyword, compare, reason)
+    for keywords, compare, reason in (
+        ("minimum ge", operator.ge, "is less than"),
+        ("maximum le", operator.le, "is greater than"),
+        ("exclusiveMinimum gt", operator.gt, "is not greater than"),
+        ("exclusiveMaximum lt", operator.lt, "is not less than"),
+    )
+    for keyword in keywords.split()
+)
+_SIZES = (("Length", str, "character"), ("Items", list, "item"), ("Properties", dict, "key"))
+
+
+def _is_names(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(name, str) for name in value)
+
+
+def _is_types(value: Any) -> bool:
+    names = value if isinstance(value, list) else [value]
+    return bool(names) and all(name in TYPE_NAMES.values() for name in names)
+
+
+_FORMS: tuple[tuple[str, Callable[[Any], object], str], ...] = (
+    ("type", _is_types, "a JSON type name or a list of them"),
+    ("const", lambda v: True, "a value"),
+    ("enum", lambda v: type(v) is list, "a list"),
+    (" ".join(keyword for keyword, *_ in _BOUNDS), lambda v: type(v) in NUMBERS, "a number"),
+    ("multipleOf", lambda v: type(v) in NUMBERS and v > 0, "a number above 0"),
+    (
+        "minLength maxLength minItems maxItems minProperties maxProperties minContains maxContains",
+        lambda v: is_integer(v) and v >= 0,
+        "an integer, 0 or more",
+    ),
+    ("uniqueItems", lambda v: type(v) is bool, "true or false"),
+    ("pattern $id", lambda v: type(v) is str, "a string"),
+    ("$anchor", lambda v: type(v) is str and re.fullmatch(r"[A-Za-z_][-\w.]*", v), "a plain name"),
+    ("$ref", lambda v: type(v) is str and v.startswith("#"), 'a local reference, starting with "#"'),
+    # Any other meta-schema could change what the keywords mean.
+    ("$schema", lambda v: type(v) is str and re.fullmatch(_DIALECT, v), "a standard dialect"),
+    ("required", _is_names, "a list of strings"),
+    ("dependentRequired", lambda v: type(v) is dict and all(map(_is_names, v.values())), "lists of strings"),
+    ("allOf anyOf oneOf prefixItems", lambda v: type(v) is list and v, "a non-empty list of schemas"),
+    ("properties patternProperties dependentSchemas $defs definitions", lambda v: type(v) is dict, "a dict"),
+    (
+        "not if then else items contains additionalProperties propertyNames"
+        " unevaluatedItems unevaluatedProperties",
+        lambda v: type(v) in (dict, bool),
+        "a schema",
+    ),
+)
+_KEYWORDS = types.MappingProxyType(
+    {keyword: (is_valid, form) for keywords, is_valid, form in _FORMS for keyword in keywords.split()}
+)
+# These apply a schema to the value itself, not to a part of it, so a cycle of them never ends.
+_IN_PLACE = frozenset({"allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas"})
+
+
+def checker(schema: Mapping[str, Any] | bool) -> Callable[[object], str | None]:
+    """Compile a schema into a function that says where and why a JSON value does not fit, or returns None.
+
+    Raises ValueError for a schema that is malformed or that cannot be enforced.
+    """
+    try:
+        return _checker_of_text(encode_schema(schema))
+    except RecursionError:
+        raise ValueError("the schema is nested too deeply") from None
+
+
+@lru_cache(_CACHE_SIZE)
+def _checker_of_text(text: str) -> Callable[[object], str | None]:
+    check = compile_places(json.loads(text))["#"]
+
+    def problem(value: object) -> str | None:
+        try:
+            failure = not_json(value) or check(value, {}, None)
+        except RecursionError:
+            return "$: the value is nested too deeply to check"
+        return str(failure) if failure else None
+
+    return problem
+
+
+def _refusal(keyword: str, place: str, reason: str) -> ValueError:
+    return ValueError(f"schema keyword {quote(keyword)} at {clip(place, 200)} {reason}")
+
+
+@dataclasses.dataclass
+class _Document:
+    """What compiling a schema collects, by place: a JSON pointer, or `#name` for an anchor."""
+
+    checks: dict[str, Check] = dataclasses.field(default_factory=dict)
+    references: dict[str, str] = dataclasses.field(default_factory=dict)
+    in_place: "graphlib.TopologicalSorter[str]" = dataclasses.field(
+        default_factory=graphlib.TopologicalSorter
+    )
+
+
+def compile_places(schema: object) -> Mapping[str, Check]:
+    """The check of every subschema, by its place."""
+    document = _Document()
+    _compile_at(schema, "#", document)
+    for place, target in document.references.items():
+        if target not in document.checks:
+            raise _refusal("$ref", place, f"points to {quote(target)}, where there is no schema")
+        document.in_place.add(place, target)
+    try:
+        document.in_place.prepare()
+    except graphlib.CycleError as error:
+        cycle = error.args[1]
+        place = next(place for place in cycle if document.references.get(place) in cycle)
+        raise _refusal("$ref", place, "loops without consuming any of the value") from None
+    return document.checks
+
+
+def _compile_at(schema: object, place: str, document: _Document) -> Check:
+    if isinstance(schema, bool):
+        check = _all_of([] if schema else [(KINDS, lambda value, *_: Failure(value, "is not allowed here"))])
+    elif isinstance(schema, dict):
+        check = _Node(schema, place, document).compile()
+    else:
+        raise ValueError(f"the schema at {clip(place, 200)} must be a dict or a bool, not {quote(schema)}")
+    document.checks[place] = check
+    return check
+
+
+def _all_of(rules: Sequence[_Rule]) -> Check:
+    by_kind = {kind: [check for kinds, check in rules if kind in kinds] for kind in KINDS}
+
+    def check_all(value: Any, memo: Memo, seen: _Seen) -> Failure | None:
+        for check in by_kind[type(value)]:
+            if failure := check(value, memo, seen):
+                return failure
+        return None
+
+    return check_all
+
+
+def _require(holds: Callable[[Any], object], reason: str) -> Check:
+    return lambda value, memo, seen: None if holds(value) else Failure(value, reason)
+
+
+def _attempt(check: Check, value: object, memo: Memo, seen: _Seen) -> Failure | None:
+    """Run a check that may fail harmlessly: what it evaluated counts only if it passes."""
+    if seen is None:
+        return check(value, memo, None)
+    evaluated: set[str | int] = set()
+    if not (failure := check(value, memo, evaluated)):
+        seen |= evaluated
+    return failure
+
+
+def _likeliest(failures: list[Failure]) -> Failure:
+    """Of a union's failures, the one from the branch that the value was most likely meant for."""
+    # A wrong type, or a wrong tag such as {"kind": "cat"}, says only that another branch was meant.
+    meant = [f for f in failures if not f.expected or len(f.path) > (1 if f.is_constant else 0)]
+    deepest = max(meant or failures, key=lambda failure: len(failure.path))
+    if meant:
+        return deepest
+    expected = dict.fromkeys(name for f in failures if f.path == deepest.path for name in f.expected)
+    return deepest._replace(expected=tuple(expected))
+
+
+def _is_constant(schema: Any) -> bool:
+    return isinstance(schema, dict) and ("const" in schema or len(schema.get("enum", ())) == 1)
+
+
+def _count(number: float, noun: str) -> str:
+    return f"{int(number)} {noun}{'' if number == 1 else 's'}"
+
+
+@dataclasses.dataclass(frozen=True)
+class _Node:
+    """One schema object. Each `*_rules` method compiles a family of its keywords."""
+
+    schema: dict[str, Any]
+    place: str
+    document: _Document
+
+    def compile(self) -> Check:
+        self.vet()
+        self.named_children("$defs")
+        self.named_children("definitions")
+        # The order decides which failure is reported: a wrong type or tag explains the most.
+        rules = [*self.type_rules(), *self.choice_rules(), *self.scalar_rules(), *self.object_rules()]
+        rules += [*self.array_rules(), *self.size_rules(), *self.reference_rules(), *self.logic_rules()]
+        check = self.with_unevaluated(_all_of(rules))
+        if "$anchor" in self.schema:
+            anchor = "#" + self.schema["$anchor"]
+            if self.document.checks.setdefault(anchor, check) is not check:
+                raise _refusal("$anchor", self.place, "is used twice")
+            self.document.in_place.add(anchor, self.place)
+        return check
+
+    def vet(self) -> None:
+        for keyword, value in self.schema.items():
+            if keyword in _ANNOTATIONS or keyword.startswith("x-"):
+                continue
+            if keyword not in _KEYWORDS:
+                raise _refusal(keyword, self.place, "is unknown or cannot be enforced")
+            if keyword == "$id" and self.place != "#":
+                raise _refusal(keyword, self.place, "is supported only at the root")
+            is_valid, form = _KEYWORDS[keyword]
+            if not is_valid(value):
+                raise _refusal(keyword, self.place, f"must be {form}, not {quote(value)}")
+
+    def child(self, keyword: str, key: str | int | None = None) -> Check:
+        schema, place = self.schema[keyword], f"{self.place}/{keyword}"
+        if key is not None:
+            schema, place = schema[key], f"{place}/{str(key).replace('~', '~0').replace('/', '~1')}"
+        if keyword in _IN_PLACE:
+            self.document.in_place.add(self.place, place)
+        return _compile_at(schema, place, self.document)
+
+    def optional_child(self, keyword: str) -> Check | None:
+        return self.child(keyword) if keyword in self.schema else None
+
+    def children(self, keyword: str) -> list[Check]:
+        return [self.child(keyword, index) for index in range(len(self.schema.get(keyword, ())))]
+
+    def named_children(self, keyword: str) -> dict[str, Check]:
+        return {name: self.child(keyword, name) for name in self.schema.get(keyword, ())}
+
+    def regex(self, keyword: str, pattern: str) -> re.Pattern[str]:
+        try:
+            return compile_pattern(pattern)
+        except (re.error, OverflowError) as error:
+            reason = f"cannot enforce {quote(pattern)}: {getattr(error, 'msg', error)}"
+            raise _refusal(keyword, self.place, reason) from None
+
+    def type_rules(self) -> Iterator[_Rule]:
+        if "type" not in self.schema:
+            return
+        names = self.schema["type"] if isinstance(self.schema["type"], list) else [self.schema["type"]]
+        expected = tuple(n if n == "null" else f"{'an' if n[0] in 'aio' else 'a'} {n}" for n in names)
+        allowed = {*names, "integer"} if "number" in names else names
+
+        def check(value: object, memo: Memo, seen: _Seen) -> Failure | None:
+            return None if "integer" in names and is_integer(value) else Failure(value, "", expected)
+
+        yield [kind for kind, name in TYPE_NAMES.items() if name not in allowed], check
+
+    def choice_rules(self) -> Iterator[_Rule]:
+        def one_of(choices: list[object]) -> Check:
+            identities = frozenset(map(identity, choices))
+            kinds = {*SCALARS, *map(type, choices)}  # Spares walking a container that cannot match.
+            expected = tuple(map(quote, choices[:50])) or ("in the empty enum",)
+            return lambda value, memo, seen: (
+                None
+                if type(value) in kinds and identity(value) in identities
+                else Failure(value, "", expected, len(choices) == 1)
+            )
+
+        if "const" in self.schema:
+            yield KINDS, one_of([self.schema["const"]])
+        if "enum" in self.schema:
+            yield KINDS, one_of(self.schema["enum"])
+
+    def scalar_rules(self) -> Iterator[_Rule]:
+        def bounded(compare: Callable[[float, float], bool], limit: float) -> Callable[[float], bool]:
+            return lambda number: compare(exact(number), limit)
+
+        for keyword, compare, reason in _BOUNDS:
+            if (limit := self.schema.get(keyword)) is not None:
+                yield NUMBERS, _require(bounded(compare, exact(limit)), f"{reason} {show(limit)}")
+        if step := self.schema.get("multipleOf"):
+            step_numerator, step_denominator = ratio(step)
+
+            def is_multiple(number: float) -> bool:
+                numerator, denominator = ratio(number)
+                return numerator * step_denominator % (denominator * step_numerator) == 0
+
+            yield NUMBERS, _require(is_multiple, f"is not a multiple of {show(step)}")
+        if pattern := self.schema.get("pattern"):
+            yield (str,), _require(self.regex("pattern", pattern).search, f"does not match {quote(pattern)}")
+
+    def size_rules(self) -> Iterator[_Rule]:
+        def sized(compare: Callable[[int, int], bool], limit: int, reason: str) -> Check:
+            return _require(lambda value: compare(len(value), limit), reason)
+
+        for suffix, kind, noun in _SIZES:
+            for prefix, compare, word in (("min", operator.ge, "fewer"), ("max", operator.le, "more")):
+                if (limit := self.schema.get(prefix + suffix)) is not None:
+                    yield (kind,), sized(compare, limit, f"has {word} than {_count(limit, noun)}")
+
+    def object_rules(self) -> Iterator[_Rule]:
+        properties = self.named_children("properties")
+        tags_first = sorted(
+            properties.items(), key=lambda p: not _is_constant(self.schema["properties"][p[0]])
+        )
+        patterns = [
+            (self.regex("patternProperties", pattern).search, check)
+            for pattern, check in self.named_children("patternProperties").items()
+        ]
+        additional = self.optional_child("additionalProperties")
+        is_closed = self.schema.get("additionalProperties") is False
+        key_check = self.optional_child("propertyNames")
+        required = self.schema.get("required", ())
+        dependent_keys = self.schema.get("dependentRequired", {})
+        dependent_checks = self.named_children("dependentSchemas")
+
+        def check_declared(value: dict[str, Any], memo: Memo, seen: _Seen) -> Failure | None:
+            for key, check in tags_first:
+                if key in value and (failure := check(value[key], memo, None)):
+                    return failure.under(key)
+            for key in required:
+                if key not in value:
+                    return Failure(value, f"lacks the required key {show(key)}")
+            if seen is not None:
+                seen |= properties.keys() & value.keys()
+            return None
+
+        def check_others(value: dict[str, Any], memo: Memo, seen: _Seen) -> Failure | None:
+            for key in value:
+                checks = [check for matches, check in patterns if matches(key)] if patterns else []
+                if additional and not checks and key not in properties:
+                    if is_closed:
+                        return Failure(value, f"has the unexpected key {show(key)}")
+                    checks = [additional]
+                for check in checks:
+                    if failure := check(value[key], memo, None):
+                        return failure.under(key)
+                    if seen is not None:
+                        seen.add(key)
+            return None
+
+        def check_keys(value: dict[str, Any], memo: Memo, seen: _Seen) -> Failure | None:
+            for key in value:
+                if key_check and (failure := key_check(key, memo, None)):
+                    return Failure(value, f"has a bad key: {str(failure).removeprefix('$: ')}")
+                for needed in dependent_keys.get(key, ()):
+                    if needed not in value:
+                        return Failure(value, f"has the key {show(key)} but lacks {show(needed)}")
+                if key in dependent_checks and (failure := dependent_checks[key](value, memo, seen)):
+                    return failure
+            return None
+
+        if properties or required:
+            yield (dict,), check_declared
+        if patterns or additional:
+            yield (dict,), check_others
+        if key_check or dependent_keys or dependent_checks:
+            yield (dict,), check_keys
+
+    def array_rules(self) -> Iterator[_Rule]:
+        prefix, rest = self.children("prefixItems"), self.optional_child("items")
+        fewest, most = self.schema.get("minContains", 1), self.schema.get("maxContains", math.inf)
+
+        def check_items(value: list[Any], memo: Memo, seen: _Seen) -> Failure | None:
+            checks = prefix + [rest] * (len(value) - len(prefix)) if rest else prefix
+            for index, (check, item) in enumerate(zip(checks, value, strict=False)):
+                if failure := check(item, memo, None):
+                    return failure.under(index)
+            if seen is not None:
+                seen.update(range(len(checks)))
+            return None
+
+        def check_unique(value: list[Any], memo: Memo, seen: _Seen) -> Failure | None:
+            first_at: dict[Hashable, int] = {}
+            for index, item in enumerate(value):
+                if (first := first_at.setdefault(identity(item), index)) != index:
+                    return Failure(item, f"repeats item {first}").under(index)
+            return None
+
+        if prefix or rest:
+            yield (list,), check_items
+        if self.schema.get("uniqueItems"):
+            yield (list,), check_unique
+        if contains := self.optional_child("contains"):
+
+            def check_contains(value: list[Any], memo: Memo, seen: _Seen) -> Failure | None:
+                found = [index for index, item in enumerate(value) if not contains(item, memo, None)]
+                if seen is not None:
+                    seen.update(found)
+                if fewest <= len(found) <= most:
+                    return None
+                word, limit = ("fewer", fewest) if len(found) < fewest else ("more", most)
+                return Failure(value, f'has {word} than {_count(limit, "item")} matching "contains"')
+
+            yield (list,), check_contains
+
+    def reference_rules(self) -> Iterator[_Rule]:
+        if "$ref" not in self.schema:
+            return
+        target = self.document.references[self.place] = unquote(self.schema["$ref"])
+        checks = self.document.checks
+
+        def check(value: object, memo: Memo, seen: _Seen) -> Failure | None:
+            # Without the memo, a recursive union would check each subtree once per branch per level.
+            key = (target, id(value), seen is None)
+            if (outcome := memo.get(key)) is None:
+                evaluated: _Seen = None if seen is None else set()
+                outcome = memo[key] = checks[target](value, memo, evaluated), evaluated
+            failure, evaluated = outcome
+            if seen is not None and evaluated:
+                seen |= evaluated
+            return failure
+
+        yield KINDS, check
+
+    def logic_rules(self) -> Iterator[_Rule]:
+        def union(branches: list[Check], is_exclusive: bool) -> Check:
+            def check(value: object, memo: Memo, seen: _Seen) -> Failure | None:
+                failures = []
+                for branch in branches:
+                    if failure := _attempt(branch, value, memo, seen):
+                        failures.append(failure)
+                    elif seen is None and not is_exclusive:
+                        return None
+                matches = len(branches) - len(failures)
+                if is_exclusive and matches > 1:
+                    return Failure(value, f'matches {matches} branches of "oneOf", not exactly one')
+                return None if matches else _likeliest(failures)
+
+            return check
+
+        yield from ((KINDS, check) for check in self.children("allOf"))
+        for keyword in ("anyOf", "oneOf"):
+            if branches := self.children(keyword):
+                yield KINDS, union(branches, is_exclusive=keyword == "oneOf")
+        if forbidden := self.optional_child("not"):
+
+            def check_not(value: object, memo: Memo, seen: _Seen) -> Failure | None:
+                return None if forbidden(value, memo, None) else Failure(value, 'is ruled out by "not"')
+
+            yield KINDS, check_not
+        then, otherwise = self.optional_child("then"), self.optional_child("else")
+        if condition := self.optional_child("if"):
+
+            def check_if(value: object, memo: Memo, seen: _Seen) -> Failure | None:
+                branch = otherwise if _attempt(condition, value, memo, seen) else then
+                return branch(value, memo, seen) if branch else None
+
+            yield KINDS, check_if
+
+    def with_unevaluated(self, check_siblings: Check) -> Check:
+        by_kind: dict[type, Check | None] = {
+            list: self.optional_child("unevaluatedItems"),
+            dict: self.optional_child("unevaluatedProperties"),
+        }
+
+        def check(value: Any, memo: Memo, seen: _Seen) -> Failure | None:
+            if not (check_rest := by_kind.get(type(value))):
+                return check_siblings(value, memo, seen)
+            evaluated: set[str | int] = set()
+            if failure := check_siblings(value, memo, evaluated):
+                return failure
+            keys = value if type(value) is dict else range(len(value))
+            for key in keys:
+                if key not in evaluated and (failure := check_rest(value[key], memo, None)):
+                    return failure.under(key)
+            if seen is not None:
+                seen.update(keys)
+            return None
+
+        return check if any(by_kind.values()) else check_siblings
