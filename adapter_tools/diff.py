@@ -1,4 +1,4 @@
-"""`record_wire.py diff`: what moved between two recordings or two manifests."""
+"""What moved between two recordings or two manifests."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple, TypeVar
 
 from adapter_wire.json_text import dig
-from adapter_wire.redaction import one_line
 from adapter_wire.reply import over_limit
 from adapters import Adapter, AdapterError, ChatResult, Provenance
 
@@ -14,10 +13,11 @@ from . import manifest, wire_file
 from .cases import Ending, escaped_limit
 from .files import StrPath, read_json
 from .manifest import Manifest
-from .probes import Finding, is_good
+from .probe.catalogue import is_good
+from .probe.findings import Finding
 from .provenance import Recorded, moved
-from .report import Player, named_entries
-from .terminal import table
+from .recording.player import Player
+from .report import named_entries
 from .verdict import is_expected
 from .wire_file import Entry, Recording
 
@@ -190,11 +190,3 @@ def _result_moves(old: ChatResult[object], new: ChatResult[object]) -> Iterator[
 def _calls(result: ChatResult[object]) -> str:
     calls = sorted(f"{call.name}({', '.join(sorted(call.arguments))})" for call in result.tool_calls)
     return " ".join(calls) or "no tool call"
-
-
-def render(diff: Diff) -> str:
-    lines = [one_line(part) for part in diff.moved]
-    if diff.changes:
-        colours = {"REGRESSION": "red", "improved": "green", "changed": "yellow"}
-        lines.append(table([["", "model", "api", "what", "old", "new"], *diff.changes], colours))
-    return "\n".join([*lines, f"changes: {len(diff.changes)}, regressions: {len(diff.regressions)}"])

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, get_args
 
 from adapter_wire.features import OPTIONAL_FIELDS, Feature
 from adapter_wire.profiles import Profile
@@ -13,7 +13,9 @@ from adapters import Adapter, Provenance
 
 from . import provenance
 from .files import StrPath, check_kind, read_json, write_json
-from .probes import PROBES, Finding, State, is_good
+from .probe.catalogue import PROBES, is_good
+from .probe.findings import Finding, State
+from .probe.findings import Manifest as Manifest
 
 FORMAT_VERSION = 1
 _TEXT_OR_NULL = (str, type(None))
@@ -32,12 +34,6 @@ _KEYS: dict[str, tuple[type, ...]] = {
 _ALWAYS_MAPPED = ("max_tokens", "temperature", "stream", "model_name", "context_overflow")
 
 Problem = Literal["unsupported", "unknown", "stale"]
-
-
-class Manifest(NamedTuple):
-    provenance: Provenance
-    observed_at: str
-    probes: Mapping[str, Finding]
 
 
 class CapabilityError(Exception):

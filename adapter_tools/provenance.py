@@ -9,8 +9,8 @@ from typing import Any, cast
 
 from adapters import Adapter, AdapterError, Provenance, __version__
 
-from .recording import UNRECORDED_VERSION, ReplayMiss
-from .report import Player
+from .recording.player import Player
+from .recording.replay import UNRECORDED_VERSION, ReplayMiss
 from .wire_file import Entry
 
 _ROOT = r"(?:[A-Za-z]:[\\/]|\\\\|~?/(?!v1/|api/))"

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import subprocess
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from adapters import ADAPTERS, Adapter, AdapterError
@@ -12,8 +11,8 @@ from adapters import ADAPTERS, Adapter, AdapterError
 from . import provenance
 from .cases import CASES, INTERRUPTED, Case, ask, is_not_served
 from .files import StrPath
+from .progress import Progress, silent
 from .recording import Recorder
-from .terminal import show_progress
 
 _OUTAGES = ("unreachable", "tls", "cut", "timeout", "auth", "rate_limited", "unavailable", "wrong_path")
 
@@ -25,12 +24,14 @@ def record(
     *,
     cases: Sequence[str] = (),
     interrupt: Sequence[str] = (),
+    progress: Progress = silent,
+    not_served: Callable[[str], None] = silent,
     **settings: Any,
 ) -> int:
     """Record `cases` through `formats`, by default all that apply. A failed run writes nothing.
 
     `interrupt` is a command that kills the server's runner, and `settings` go to each adapter.
-    Returns the number of rows.
+    `not_served` is told each format that the server turns out to lack. Returns the number of rows.
     """
     if INTERRUPTED in cases and not interrupt:
         raise ValueError(f"the case {INTERRUPTED} needs --interrupt COMMAND")
@@ -53,18 +54,18 @@ def record(
         for done, (model, name, adapter) in enumerate(steps):
             if adapter not in served:
                 continue
-            show_progress(done, len(steps), f"{model} {name} {adapter.name}")
+            progress(done, len(steps), f"{model} {name} {adapter.name}")
             if name != INTERRUPTED:
                 warmed = ask(adapter, model, CASES[name])  # text at temperature 0 can differ on a cold cache
                 if adapter in unproven and is_not_served(warmed) and len(served) > 1:
                     served.remove(adapter)
-                    print(f"the server does not have {adapter.name}", file=sys.stderr)
+                    not_served(adapter.name)
                     continue
                 if not isinstance(warmed, AdapterError) or warmed.status:
                     unproven.discard(adapter)
             # A new adapter knows nothing, so every look-up that this case needs goes on the record.
             _record_case(recorder, type(adapter)(transport=recorder, **settings), model, name, interrupt)
-        show_progress(len(steps), len(steps), "")
+        progress(len(steps), len(steps), "")
     finally:
         recorder.close()
         for adapter in direct:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from adapter_tools import report, wire_file
+from adapter_tools.cli.report import render
 from adapter_tools.recording import Recorder, Replay
 from adapters import ADAPTERS, ChatRequest
 from bench import mock, overhead, say
@@ -151,5 +152,5 @@ def _report_trials(scale: int, folder: Path) -> _Trials:
         arguments = [str(CHECKOUT / "record_wire.py"), f"--record={path}", f"--out={folder / 'report.json'}"]
         return {"value": run_python(arguments, "").cpu}  # it exits 1 if a replay goes wrong
 
-    yield f"{row}, sync", ALL_FORMATS, _timed(lambda: report.render(report.make_report(wire_file.load(path))))
+    yield f"{row}, sync", ALL_FORMATS, _timed(lambda: render(report.make_report(wire_file.load(path))))
     yield f"{row}, CLI", ALL_FORMATS, command

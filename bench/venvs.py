@@ -49,7 +49,7 @@ def environment(url: str) -> dict[str, str]:
 def compile_checkout() -> None:
     """pip compiles the peers, so this library starts from bytecode too."""
     for folder in ("", "adapter_wire", "adapter_tools"):
-        compileall.compile_dir(CHECKOUT / folder, maxlevels=0, quiet=1)
+        compileall.compile_dir(CHECKOUT / folder, maxlevels=None if folder else 0, quiet=1)
 
 
 def version_of(client: str) -> str:

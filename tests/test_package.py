@@ -14,7 +14,7 @@ MAY_IMPORT = {
     "adapter_schema/*.py": set(),
     "adapter_wire/**/*.py": {"adapter_schema"},
     "adapters.py": LOWER | {"adapter_tools"},  # the last for its __main__ guard alone
-    "adapter_tools/*.py": LOWER | {"adapters"},
+    "adapter_tools/**/*.py": LOWER | {"adapters"},
     "record_wire.py": LOWER | {"adapters", "adapter_tools"},
 }
 

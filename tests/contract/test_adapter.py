@@ -9,7 +9,7 @@ from unittest import mock
 
 import adapters
 from adapter_tools.canned import CannedResponse
-from adapter_tools.ways import WAYS, run
+from adapter_tools.contract.call_modes import MODES, run
 from adapter_wire.faults import Fault
 from adapters import ADAPTERS, Adapter, ChatRequest, Provenance, from_env, settings_from_env
 from tests.support.rules import (
@@ -123,7 +123,7 @@ class AdapterRules(Rules):
         self.assertEqual(shown, "<OllamaChatAdapter http://127.0.0.1:1/api/chat>")
 
     def test_each_way_sends_one_request_that_the_timeout_bounds(self):
-        for way in WAYS:
+        for way in MODES:
             server = ScriptedServer({"/prefix/api/chat": SCRIPTED_HI[NATIVE]})
             spy = mock.Mock(wraps=server)
             adapter = offline(NATIVE, transport=spy, base_url="127.0.0.1:1/prefix", timeout=1000)

@@ -2,7 +2,7 @@
 
 import json
 
-from adapter_tools.ways import WAYS, run
+from adapter_tools.contract.call_modes import MODES, run
 from adapters import ChatRequest
 from tests.support.rules import FORMATS, OPENAI, Rules, ScriptedServer, offline, scripted
 
@@ -139,7 +139,7 @@ class ErrorRules(Rules):
     def test_the_key_is_in_no_error(self):
         key = "scripted-secret-key"
         for format in FORMATS:
-            for way in WAYS:
+            for way in MODES:
                 error = answered_by(scripted(401, {"error": f"{key} is wrong"}), format, way, api_key=key)
                 self.assert_says(error, "is wrong")
                 self.assertNotIn(key, f"{error} {error!r} {error.raw} {error.__context__}")

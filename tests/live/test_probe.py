@@ -2,7 +2,6 @@
 
 import os
 import unittest
-from unittest import mock
 
 from adapter_tools import manifest, probe
 from adapters import AdapterError, from_env
@@ -13,7 +12,6 @@ from tests.support.evidence import LLAMA, MODEL, OPENAI
 @unittest.skipUnless(os.environ.get("ADAPTER_LAB"), "needs a real server: run it under lab/run.py")
 class Probe(unittest.TestCase):
     def setUp(self):
-        self.enterContext(mock.patch.object(probe, "show_progress"))
         self.adapter = self.enterContext(from_env(OPENAI))
         found = self.adapter.provenance(MODEL)
         self.server = f"ollama-{found.server_version}" if found.server == "ollama" else LLAMA

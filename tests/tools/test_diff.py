@@ -2,7 +2,7 @@
 
 import record_wire
 from adapter_tools import diff, wire_file
-from adapter_tools.probes import Finding
+from adapter_tools.probe.findings import Finding
 from tests.support import evidence
 from tests.support.evidence import LLAMA, MODEL, NEW, OLD, cut, faulty, manifest_path, row
 

@@ -6,7 +6,7 @@ import pickle
 from adapter_tools import manifest, provenance
 from adapter_tools.canned import CannedResponse, CannedTransport
 from adapter_tools.manifest import CapabilityError, require
-from adapter_tools.probes import Finding
+from adapter_tools.probe.findings import Finding
 from adapter_tools.recording import Replay
 from adapters import ADAPTERS, AdapterError, OpenAICompatibleAdapter
 from tests.support import evidence

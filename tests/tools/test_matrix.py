@@ -5,7 +5,9 @@ import sys
 from unittest import mock
 
 from adapter_tools import cli, matrix
-from adapter_tools.probes import PROBES, Finding
+from adapter_tools.cli.matrix import for_terminal, render
+from adapter_tools.probe.catalogue import PROBES
+from adapter_tools.probe.findings import Finding
 from lab import record
 from tests.support import evidence
 from tests.support.evidence import LLAMA, MODEL, NEW, OLD, manifest_path
@@ -27,7 +29,7 @@ class Matrix(evidence.FileTest):
 
     def test_colours_on_a_terminal(self):
         with mock.patch.object(sys, "stdout", mock.Mock(isatty=lambda: True)):
-            shown = matrix.render([relabelled(server_version="\x1b]0;title\x07")])
+            shown = render([relabelled(server_version="\x1b]0;title\x07")])
         self.assertIn("\x1b[32msupported\x1b[0m", shown)
         self.assertNotIn("\x1b]", shown)
 
@@ -35,7 +37,7 @@ class Matrix(evidence.FileTest):
         measured = [*evidence.manifests(OLD), *evidence.manifests(NEW)]
         for width in (60, 100):
             os.environ.update(COLUMNS=str(width), NO_COLOR="1")
-            lines = matrix.for_terminal(measured).splitlines()
+            lines = for_terminal(measured).splitlines()
             self.assertLessEqual(max(map(len, lines)), width)
             cells = [cell for line in lines if line.startswith("max_tokens ") for cell in line.split()[1:]]
             self.assertEqual(len(cells), len(measured))

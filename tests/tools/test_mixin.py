@@ -40,7 +40,6 @@ class Sealed(unittest.TestCase):
         honest = type("Honest", (Contract, unittest.TestCase), {"test_of_its_own": lambda self: None})
         for weaken in (
             lambda: type("Replaced", (honest,), {"test_output_limit": lambda self: None}),
-            lambda: type("Emptied", (honest,), {"_own_formats": lambda self: []}),
             lambda: type("Hidden", (Shadow, honest), {}),
             lambda: setattr(honest, "test_output_limit", None),
             lambda: unittest.skip("later")(honest),

@@ -1,12 +1,11 @@
 """The probes on servers with scripted faults, and the states that the real servers gave."""
 
 import json
-from unittest import mock
 
 from adapter_tools import cli, manifest, probe
 from adapter_tools.canned import CannedResponse, CannedTransport
-from adapter_tools.probes import PROBES
-from adapter_tools.recording import response_of
+from adapter_tools.probe.catalogue import PROBES
+from adapter_tools.recording.replay import response_of
 from adapters import ADAPTERS, AdapterError
 from tests.support import evidence
 from tests.support.evidence import ANTHROPIC, LLAMA, MODEL, NATIVE, NEW, OLD, OPENAI, faulty, row
@@ -27,7 +26,6 @@ def scripted_fault_on(field, entry):
 class ProbeTest(evidence.FileTest):
     def setUp(self):
         super().setUp()
-        self.enterContext(mock.patch.object(probe, "show_progress"))
         self.sent = []
 
     def measure(self, *names, fault=lambda body: None, api=OPENAI, model=MODEL, listing=None):

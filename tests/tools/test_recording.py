@@ -13,9 +13,10 @@ from unittest import mock
 import record_wire
 from adapter_tools import wire_file
 from adapter_tools.cases import CASES, PERSON, WEATHER, ask
+from adapter_tools.contract.call_modes import MODES, STREAMED, run
 from adapter_tools.recording import Recorder, Replay, ReplayMiss
-from adapter_tools.report import Player, disagreements, make_report, outcome_of
-from adapter_tools.ways import STREAMED, WAYS, run
+from adapter_tools.recording.player import Player
+from adapter_tools.report import disagreements, make_report, outcome_of
 from adapters import ADAPTERS, AdapterError, ChatRequest, OllamaChatAdapter, OpenAICompatibleAdapter
 from tests.support import evidence
 from tests.support.loopback import (
@@ -53,7 +54,7 @@ class RoundTrip(RecordingTest):
             live = {
                 (format, way): run(way, format(self.server.url, transport=transport), "m", ASK)
                 for format in ADAPTERS.values()
-                for way in WAYS
+                for way in MODES
             }
         self.server.requests.clear()
         for (format, way), ran in reversed(live.items()):
@@ -151,7 +152,7 @@ class Endings(RecordingTest):
             ChatRequest("Hi", stop="llo"),
             ChatRequest("Hi", tools=[WEATHER], tool_choice="required"),
         )
-        for way in WAYS:
+        for way in MODES:
             with Recorder(self.path) as transport:
                 adapter = OpenAICompatibleAdapter(self.server.url, server="generic", transport=transport)
                 live = [run(way, adapter, "m", request).ending for request in requests]

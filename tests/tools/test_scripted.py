@@ -2,8 +2,8 @@ import unittest
 from dataclasses import dataclass
 
 from adapter_tools.cases import WEATHER
+from adapter_tools.contract.call_modes import MODES, STREAMED, run
 from adapter_tools.scripted import ScriptedAdapter
-from adapter_tools.ways import STREAMED, WAYS, run
 from adapters import AdapterError, ChatRequest, ChatResult, Delta, Partial, ToolCall
 
 ASK = ChatRequest("Hi")
@@ -15,7 +15,7 @@ class Scripted(unittest.TestCase):
         busy = AdapterError("http", "busy", reason="unavailable", status=503)
         whole = ChatResult("Cut", "length", 4, 1, thinking="Hm")
         request = ChatRequest("Hi", tools=[WEATHER])
-        for way in WAYS:
+        for way in MODES:
             adapter = ScriptedAdapter(["Hello", [call, call], busy, whole])
             text, calls, error, exact = (run(way, adapter, "m", request).ending for _ in range(4))
             self.assertEqual((text, exact), (ChatResult("Hello", "stop", None, None), whole))

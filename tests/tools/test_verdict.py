@@ -4,7 +4,7 @@ import json
 
 from adapter_tools import cli, wire_file
 from adapter_tools.cases import CASES, ask
-from adapter_tools.probes import Finding
+from adapter_tools.probe.findings import Finding
 from adapter_tools.recording import Recorder, Replay
 from adapter_tools.verdict import judge
 from adapters import OllamaChatAdapter

@@ -8,7 +8,7 @@ from pathlib import Path
 from adapter_tools.canned import CannedResponse
 from adapter_tools.cases import ask
 from adapter_tools.recording import ReplayMiss
-from adapter_tools.report import Player
+from adapter_tools.recording.player import Player
 from adapter_tools.wire_file import body_bytes, load
 from adapters import AdapterError, ChatResult
 from tests.support.loopback import gist

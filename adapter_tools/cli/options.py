@@ -11,6 +11,8 @@ from adapter_wire.servers.identify import backend_of, profile_of
 from adapters import ADAPTERS, Adapter, AdapterError, settings_from_env
 
 PREFERRED_MODEL = "gemma4:e2b"
+RECORDING = "wire-record.json"
+REPORT = "contract-report.json"
 
 
 def add_server_options(parser: ArgumentParser, several_apis: bool = False) -> None:

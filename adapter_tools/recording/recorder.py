@@ -1,14 +1,10 @@
-"""Record real traffic to a file, and replay it. Pass either one to an adapter as `transport=`."""
+"""Pass real traffic on, and write it to a file."""
 
 from __future__ import annotations
 
-import difflib
-import json
 import platform
 import re
-import threading
 import warnings
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import date
@@ -20,28 +16,22 @@ from adapter_wire import __version__
 from adapter_wire.faults import Fault
 from adapter_wire.http.client import HttpTransport
 from adapter_wire.json_text import dig, dump_json, load_json
-from adapter_wire.profiles import HOSTS, PROFILES
-from adapter_wire.redaction import DISTINCTIVE_SECRET, REDACTED, distinctive_keys, redact, secrets_in
+from adapter_wire.profiles import HOSTS
+from adapter_wire.redaction import distinctive_keys, redact, secrets_in
 from adapter_wire.server_errors import error_in
-from adapter_wire.servers.identify import BACKENDS
 from adapter_wire.transport import Headers, HttpRequest, Transport
 from adapters import AdapterError
 
-from . import wire_file
-from .canned import CannedResponse, CannedTransport
-from .files import StrPath, check_writable, write_json
-from .wire_file import Entry, Recording
+from .. import wire_file
+from ..files import StrPath, check_writable, write_json
+from ..wire_file import Entry, Recording
+from .matching import key_of, request_in
 
 _KEPT_HEADERS = ("content-type", "server", "retry-after", "retry-after-ms")
 # Parts of a look-up that no adapter reads, and that are bulky or show the server's own folders.
 _DROPPED_FROM_LOOKUPS = ("modelfile", "license", "tensors")
 _CLOCK_FIELDS = r'"(?:created|created_at|expires_at|\w+_duration)": ?[^,}]*'
 _NOT_REACHED = ("unreachable", "tls")
-_LOOKUP_PATH = r"([^@?#]*)(?:/api/(?:version|tags|show|ps|chat)|/v1/models|/props)(?:\?.*)?"
-#: Never dialled, but it shows in messages, which must not vary.
-ORIGIN = "http://127.0.0.1:11434"
-#: What a replayed Ollama calls itself if nobody asked the real one. It gets the newest profile.
-UNRECORDED_VERSION = "0.0.0-unrecorded"
 
 
 class Recorder:
@@ -201,7 +191,7 @@ class _Tape:
         self._source.close()
 
     def row(self) -> Entry:
-        sent = _sent(self.request)
+        sent = request_in(self.request)
         labels = {"model": str(sent.get("model") or "unnamed"), "adapter": self.request.api}
         entry = labels | self._labels | {"path": self.request.path, "request": sent} | self._reply()
         if len(self._pieces) > 1:
@@ -209,7 +199,11 @@ class _Tape:
         return entry | self.ending | {"client_ms": round((self._last_heard - self._started) * 1000)}
 
     def lookup(self) -> Entry:
-        entry = {"path": self.request.path, "subject": self.request.subject, "request": _sent(self.request)}
+        entry = {
+            "path": self.request.path,
+            "subject": self.request.subject,
+            "request": request_in(self.request),
+        }
         entry = {key: value for key, value in entry.items() if value} | self._reply()
         if self.request.api:  # a raw send, of which the caller may read any part
             return entry | {"adapter": self.request.api}
@@ -250,24 +244,12 @@ def _is_error(text: str) -> bool:
     return any(map(error_in, (document, dig(document, "choices", 0), dig(document, "response"))))
 
 
-def _sent(request: HttpRequest) -> Any:
-    return json.loads(redact(request.body.decode(), distinctive_keys(request.headers)) or "{}")
-
-
-def _key(entry: Entry) -> tuple[str, str, str]:
-    return (
-        entry.get("path", ""),
-        entry.get("subject", ""),
-        json.dumps(entry.get("request") or {}, sort_keys=True),
-    )
-
-
 def _without_repeats(lookups: Iterable[Entry]) -> list[Entry]:
     """Count an answer that is the same as the last one to that question, instead of storing it again."""
     kept: list[Entry] = []
     latest: dict[object, Entry] = {}
     for entry in lookups:
-        before = latest.get(key := _key(entry))
+        before = latest.get(key := key_of(entry))
         if before is not None and _gist(before) == _gist(entry):
             before["times"] = before.get("times", 1) + 1
         else:
@@ -280,122 +262,3 @@ def _gist(lookup: Entry) -> object:
     """An answer without its clock readings, and without the order of a model list, which Ollama varies."""
     body = re.sub(_CLOCK_FIELDS, "", lookup["body"])
     return lookup["status"], lookup.get("failure"), sorted(re.split(r"\[{|},{|}\]", body))
-
-
-class ReplayMiss(AssertionError):
-    """A request that the recording does not have. It is no AdapterError, so that nothing swallows it."""
-
-
-class Replay(CannedTransport):
-    """Answers from a recording and never goes live. Equal requests get their replies in recorded order."""
-
-    def __init__(self, source: StrPath | Recording) -> None:
-        super().__init__(self.respond)
-        self._name = "the recording" if isinstance(source, Recording) else str(source)
-        self.recording = source if isinstance(source, Recording) else wire_file.load(source)
-        self._entries: dict[tuple[str, str, str], list[Entry]] = {}
-        self._asked: Counter[object] = Counter()
-        self._lock = threading.Lock()
-        for entry in (*self.recording.rows, *self.recording.lookups):
-            self._entries.setdefault(_key(entry), []).extend(
-                [entry] * min(max(entry.get("times", 1), 1), 10**5)
-            )
-        self._redacted = [key for key in self._entries if REDACTED in key[2]]
-        own = [entry["path"] for entry in self.recording.lookups if "adapter" not in entry]
-        self._was_identified = any(path.endswith("/api/version") for path in own)
-        environment = self.recording.environment
-        named = str(environment.get("server"))
-        #: For an adapter's `base_url`: on loopback, and under the prefix that was recorded.
-        self.base_url = ORIGIN + _base_path(self.recording.rows, own)
-        #: For its `server`: "auto", unless the recording names a profile and has nothing to show it by.
-        self.server = "auto"
-        if named in PROFILES and not (self._was_identified or environment.get(named)):
-            self.server = named
-        self._identity = _identity(environment, own)
-
-    def respond(self, request: HttpRequest) -> CannedResponse:
-        asked = {"path": request.path, "subject": request.subject, "request": _sent(request)}
-        key = self._recorded_key(_key(asked))
-        if key is None:
-            # The release that made the recording may not have had this guard. The call itself must match.
-            if request.subject and not any(
-                each[:2] == (request.path, request.subject) for each in self._entries
-            ):
-                return CannedResponse(404, [])
-            if not (request.api or self._was_identified):
-                if request.path.endswith("/api/version"):
-                    return response_of(self._identity)
-                if request.path.endswith("/v1/models") or not self.recording.lookups:
-                    return CannedResponse(404, [])
-            raise ReplayMiss(self._explain_miss(request, asked))
-        entries = self._entries[key]
-        with self._lock:
-            turn = self._asked[key]
-            self._asked[key] += 1
-        return response_of(entries[min(turn, len(entries) - 1)])
-
-    def _recorded_key(self, asked: tuple[str, str, str]) -> tuple[str, str, str] | None:
-        spellings = asked, ("", *asked[1:])  # a row need not have a path
-        if exact := next((key for key in spellings if key in self._entries), None):
-            return exact
-        # Whoever replays need not have the key, and then nothing removes it from the prompt.
-        for key in self._redacted:
-            pattern = rf'[^\s"]{{{DISTINCTIVE_SECRET},}}'.join(map(re.escape, key[2].split(REDACTED)))
-            if key[:2] == asked[:2] and re.fullmatch(pattern, asked[2]):
-                return key
-        return None
-
-    def _explain_miss(self, request: HttpRequest, asked: Entry) -> str:
-        wanted = _outline(asked)
-        entries = self.recording.rows if request.api else self.recording.lookups
-        lines = set(wanted)
-        nearest = min(map(_outline, entries), key=lambda outline: len(lines ^ set(outline)), default=None)
-        what = (
-            "request" if request.api else request.subject if request.body and request.subject else "look-up"
-        )
-        missing = f"{self._name} has no such {what}: {request.path} {dump_json(asked['request'])[:1000]}"
-        if nearest is None:
-            return f"{missing}\nIt has no requests at all. Record it again."
-        changes = list(difflib.unified_diff(nearest, wanted, "nearest recorded", "sent", n=2, lineterm=""))
-        return "\n".join(
-            [missing, *(line[:300] for line in changes[:60]), "If that is intended, record again."]
-        )
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        pass
-
-
-def _base_path(rows: list[Entry], lookup_paths: list[str]) -> str:
-    """A whole endpoint, since a bare prefix such as /api would be read as a part of one."""
-    if path := next((row["path"] for row in rows if row.get("path")), None):
-        return str(path)
-    roots = (found[1] for path in lookup_paths if (found := re.fullmatch(_LOOKUP_PATH, path)))
-    root = max(roots, key=len, default="")
-    return root and f"{root}/v1"
-
-
-def _identity(environment: dict[str, Any], lookup_paths: list[str]) -> Entry:
-    """An answer to /api/version for a recording that has none, from what else it shows of its server."""
-    endpoints = {path.partition("?")[0].rpartition("/")[2] for path in lookup_paths}
-    for name, backend in BACKENDS.items():
-        if environment.get("server") == name or environment.get(name) or backend.own_look_up in endpoints:
-            status, headers, body = backend.version_reply(str(environment.get(name) or UNRECORDED_VERSION))
-            return {"status": status, "headers": headers, "body": body.decode()}
-    return {"status": 404, "body": ""}
-
-
-def _outline(entry: Entry) -> list[str]:
-    request = json.dumps(entry.get("request") or {}, indent=1, sort_keys=True)
-    return [f"path: {entry.get('path', '')} {entry.get('subject', '')}".rstrip(), *request.split("\n")]
-
-
-def response_of(entry: Entry) -> CannedResponse:
-    """A recorded reply, to be read as it first was."""
-    failure = entry.get("failure")
-    fault = failure and Fault(failure["reason"], failure["message"])
-    if fault and entry["status"] is None:
-        raise fault
-    return CannedResponse(entry["status"], wire_file.chunks_of(entry), entry.get("headers"), fault)

@@ -13,10 +13,10 @@ from adapter_wire.images import to_base64
 from adapter_wire.transport import HttpRequest
 from adapters import Adapter, ChatRequest, Message
 
-from . import wire_file
-from .canned import CannedResponse, CannedTransport
-from .cases import PERSON, RED_PIXEL, WEATHER
-from .wire_file import Entry
+from .. import wire_file
+from ..canned import CannedResponse, CannedTransport
+from ..cases import PERSON, RED_PIXEL, WEATHER
+from ..wire_file import Entry
 
 ASK: ChatRequest[Any] = ChatRequest("Hello", 77)
 NEEDED_CASES = ("complete", "output-limit", "missing-model", "thinking-left-on", "stream")

@@ -41,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         formatter_class=partial(RawDescriptionHelpFormatter, width=100),
     )
     parser.add_argument("--version", action="version", version=f"adapters {__version__}")
-    command = import_module(f"adapter_tools.{name or 'ask'}")
+    command = import_module(f"{__name__}.{name or 'ask'}")
     command.add_arguments(parser)
     parser.set_defaults(parser=parser)
     if name not in (None, "ask"):

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from adapters import Adapter, AdapterError, ChatRequest, ChatResult, Delta
 
-from .cases import Ending
+from ..cases import Ending
 
 WHOLE = ("complete", "acomplete")
 STREAMED = ("stream", "astream")
-WAYS = WHOLE + STREAMED
+MODES = WHOLE + STREAMED
 
 
 class Run(NamedTuple):
@@ -19,7 +19,7 @@ class Run(NamedTuple):
     deltas: list[Delta]
 
 
-def run(way: str, adapter: Adapter, model: str, request: ChatRequest[Any]) -> Run:
+def run(mode: str, adapter: Adapter, model: str, request: ChatRequest[Any]) -> Run:
     deltas: list[Delta] = []
 
     async def astream() -> ChatResult[Any]:
@@ -29,12 +29,12 @@ def run(way: str, adapter: Adapter, model: str, request: ChatRequest[Any]) -> Ru
         return stream.result
 
     try:
-        if way == "complete":
+        if mode == "complete":
             return Run(adapter.complete(model, request), deltas)
-        if way == "stream":
+        if mode == "stream":
             with adapter.stream(model, request) as stream:
                 deltas.extend(stream)
             return Run(stream.result, deltas)
-        return Run(asyncio.run(astream() if way == "astream" else adapter.acomplete(model, request)), deltas)
+        return Run(asyncio.run(astream() if mode == "astream" else adapter.acomplete(model, request)), deltas)
     except AdapterError as error:
         return Run(error, deltas)

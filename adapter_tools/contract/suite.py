@@ -1,31 +1,25 @@
-"""The contract suite, as a mixin. It needs a recording, and no model or network.
-
-    class MyServer(Contract, unittest.TestCase):
-        recording = "my-server.json"
-
-Replies come from the recording. Bytes written here are scripted faults.
-"""
+"""The contract tests, and the seal that keeps a subclass from weakening them."""
 
 from __future__ import annotations
 
 import json
-import os
 import socket
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
-from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from adapter_wire.faults import Fault
 from adapter_wire.features import OPTIONAL_FIELDS
 from adapter_wire.reply import over_limit
 from adapter_wire.transport import HttpRequest
 from adapters import Adapter, AdapterError, ChatRequest, ChatResult, Message, ToolCall
 
-from . import wire_file
-from .canned import CannedResponse
-from .cases import CASES, WEATHER, Ending
-from .contract_kit import (
+from .. import wire_file
+from ..canned import CannedResponse
+from ..cases import CASES, WEATHER
+from ..files import StrPath
+from ..report import outcome_of
+from .call_modes import MODES, STREAMED, WHOLE, run
+from .samples import (
     ASK,
     HTTP_ERRORS,
     INPUT_COUNTS,
@@ -45,11 +39,7 @@ from .contract_kit import (
     offline,
     swap,
 )
-from .files import StrPath
-from .recording import response_of
-from .report import Player, outcome_of
-from .ways import STREAMED, WAYS, WHOLE, Run, run
-from .wire_file import Entry
+from .subject import Subject
 
 if TYPE_CHECKING:
     from unittest import TestCase as _Base
@@ -72,7 +62,7 @@ class _Sealed(type):
         super().__init__(name, bases, namespace)
         contract = [base for base in cls.__mro__ if isinstance(base, _Sealed)][-1]
         for attribute, test in vars(contract).items():
-            if attribute.startswith(("test_", "_own_")) and getattr(cls, attribute) is not test:
+            if attribute.startswith("test_") and getattr(cls, attribute) is not test:
                 raise TypeError(
                     f"{name} replaces {attribute}; a contract test cannot be overridden or dropped"
                 )
@@ -80,14 +70,9 @@ class _Sealed(type):
             raise TypeError(f"{name}: a contract test cannot be skipped")
 
     def __setattr__(cls, name: str, value: object) -> None:
-        if (name.startswith(("test_", "_own_")) and hasattr(cls, name)) or _skips(name, value):
+        if (name.startswith("test_") and hasattr(cls, name)) or _skips(name, value):
             raise TypeError(f"{cls.__name__}: a contract test cannot be replaced or skipped")
         super().__setattr__(name, value)
-
-
-@cache
-def _player(path: str, adapter: type[Adapter] | None) -> Player:
-    return Player(wire_file.load(path), [adapter] if adapter else [])
 
 
 class Contract(_Base, metaclass=_Sealed):
@@ -105,30 +90,34 @@ class Contract(_Base, metaclass=_Sealed):
     # The recording
 
     def test_recording_has_the_base_cases(self) -> None:
-        for format in self._own_formats():
-            recorded = {entry["case"] for entry in self._own_entries() if entry["adapter"] == format.name}
+        subject = _subject(self)
+        for format in subject.formats():
+            recorded = {entry["case"] for entry in subject.entries() if entry["adapter"] == format.name}
             missing = [case for case in NEEDED_CASES if case not in recorded]
             self.assertEqual(missing, [], f"record these cases for {format.name}")
 
     def test_sends_what_was_recorded(self) -> None:
-        for entry in self._own_entries():
-            for way in self._own_ways(entry):
+        subject = _subject(self)
+        for entry in subject.entries():
+            for mode in subject.modes(entry):
                 sent: list[HttpRequest] = []
-                self._own_replay(way, entry, sent=sent)
+                subject.replay(mode, entry, sent=sent)
                 expected = [(entry["path"], entry["request"])] if "status" in entry else []
                 actual = [(request.path, json.loads(request.body)) for request in sent]
                 self.assertEqual(actual, expected, f"{label(entry)}: if this is intended, record again")
 
     def test_every_case_ends_as_it_should_sync_and_async(self) -> None:
-        for entry in self._own_entries():
-            plain, awaited = (self._own_replay(way, entry).ending for way in self._own_ways(entry))
+        subject = _subject(self)
+        for entry in subject.entries():
+            plain, awaited = (subject.replay(mode, entry).ending for mode in subject.modes(entry))
             self.assertEqual(outcome_of(plain), outcome_of(awaited), label(entry))
             allowed = CASES[entry["case"]].expects + (() if "status" in entry else (entry["reason"],))
             self.assertIn(getattr(plain, "reason", "result"), allowed, f"{label(entry)}: {plain}")
 
     def test_normal_reply(self) -> None:
-        for row in self._own_rows("complete"):
-            reply = self._own_result(row)
+        subject = _subject(self)
+        for row in subject.rows("complete"):
+            reply = subject.result(row)
             self.assertIn(reply.finish, ("stop", "length", "unknown"), label(row))
             self.assertIn(reply.text, leaves(json.loads(row["body"])), f"{label(row)}: the text was changed")
             for count in {reply.input_tokens, reply.output_tokens} - {None}:
@@ -136,40 +125,45 @@ class Contract(_Base, metaclass=_Sealed):
             self.assertEqual((reply.evidence.adapter, reply.evidence.status), (row["adapter"], 200))
 
     def test_recorded_counts_are_read(self) -> None:
-        for row in self._own_rows("complete") + self._own_rows("stream"):
-            reply = self._own_result(row)
+        subject = _subject(self)
+        for row in subject.rows("complete") + subject.rows("stream"):
+            reply = subject.result(row)
             if given := counts_in(row, INPUT_COUNTS):  # cached tokens may come on top
                 self.assertGreaterEqual(reply.input_tokens or 0, min(given), f"{label(row)}: input count")
             if given := counts_in(row, OUTPUT_COUNTS):
                 self.assertGreaterEqual(reply.output_tokens or 0, min(given), f"{label(row)}: output count")
 
     def test_recorded_tool_calls_are_read(self) -> None:
-        for row in self._own_entries():
+        subject = _subject(self)
+        for row in subject.entries():
             if row.get("status") == 200 and CASES[row["case"]].request.tools and (calls := calls_in(row)):
-                ending = self._own_replay(self._own_ways(row)[0], row).ending
+                ending = subject.replay(subject.modes(row)[0], row).ending
                 if isinstance(ending, ChatResult):
                     least = 1 if wire_file.is_stream(row) else calls  # a stream may name one call often
                     self.assertGreaterEqual(len(ending.tool_calls), least, f"{label(row)}: a call is lost")
 
     def test_output_limit(self) -> None:
-        for format in self._own_formats():
+        subject = _subject(self)
+        for format in subject.formats():
             self.assertIn(77, leaves(offline(format).body("model", ASK)), "max_tokens is not sent")
-        for row in self._own_rows("output-limit"):
-            reply = self._own_result(row)
+        for row in subject.rows("output-limit"):
+            reply = subject.result(row)
             said_why = reply.evidence.raw_finish is not None
             self.assertEqual(reply.finish, "length" if said_why else "unknown", label(row))
             limit = CASES[row["case"]].request.max_tokens
             self.assertFalse(over_limit(reply.output_tokens or 0, limit), label(row))
 
     def test_missing_model(self) -> None:
-        for entry in self._own_entries("missing-model"):
-            error = self._own_error(self._own_replay("complete", entry).ending, "model_not_found", entry)
+        subject = _subject(self)
+        for entry in subject.entries("missing-model"):
+            error = subject.error(subject.replay("complete", entry).ending, "model_not_found", entry)
             self.assertEqual((error.status, error.retryable), (entry.get("status"), False))
 
     # What is sent
 
     def test_thinking_switch(self) -> None:
-        switched = self._own_formats_with("think")
+        subject = _subject(self)
+        switched = subject.formats_with("think")
         for format in switched:
             for server in ("generic", "ollama", "llama.cpp"):
                 adapter = format("127.0.0.1", server=server)
@@ -180,14 +174,13 @@ class Contract(_Base, metaclass=_Sealed):
                 self.assertEqual(default, off, "thinking must be off by default")
                 self.assertNotEqual(off, unset, f"think=False sends no switch to {server}")
                 self.assertNotIn(on, (off, unset), f"think=True sends no switch to {server}")
-        for row in self._own_rows("complete"):
+        for row in subject.rows("complete"):
             if row["adapter"] in (format.name for format in switched):
-                self.assertEqual(
-                    self._own_result(row).thinking, "", f"{label(row)}: the switch is not obeyed"
-                )
+                self.assertEqual(subject.result(row).thinking, "", f"{label(row)}: the switch is not obeyed")
 
     def test_roles_are_sent(self) -> None:
-        for format in self._own_formats():
+        subject = _subject(self)
+        for format in subject.formats():
             bodies = [
                 offline(format).body(
                     "model", ChatRequest(((first, "One"), (second, "Two"), ("user", "Three")))
@@ -198,9 +191,10 @@ class Contract(_Base, metaclass=_Sealed):
             self.assertEqual([bodies.count(body) for body in bodies], [1] * 4, "two roles are sent alike")
 
     def test_a_tool_round_is_sent(self) -> None:
+        subject = _subject(self)
         call = ToolCall("call_1", WEATHER.name, {"city": "Zanzibar"})
         turns = ("user", "Hello"), Message("assistant", "Checking", tool_calls=(call,)), call.reply("Foggy")
-        for format in self._own_formats_with("tools"):
+        for format in subject.formats_with("tools"):
             before, after = (
                 json.dumps(offline(format).body("model", ChatRequest(messages, tools=(WEATHER,))))
                 for messages in (turns[:1], turns)
@@ -209,7 +203,8 @@ class Contract(_Base, metaclass=_Sealed):
                 self.assertGreater(after.count(part), before.count(part), f"a tool round loses {part!r}")
 
     def test_a_tool_choice_is_sent(self) -> None:
-        for format in self._own_formats_with("tool_choice"):
+        subject = _subject(self)
+        for format in subject.formats_with("tool_choice"):
             auto, required, named = (
                 json.dumps(offline(format).body("model", replace(ASK, tools=(WEATHER,), tool_choice=choice)))
                 for choice in ("auto", "required", WEATHER.name)
@@ -220,8 +215,9 @@ class Contract(_Base, metaclass=_Sealed):
                 self.assertNotIn('"auto"', forced.lower(), "a forced call is sent as auto")
 
     def test_prompt_and_temperature_are_sent(self) -> None:
+        subject = _subject(self)
         turns = (("system", "Be brief."), ("user", "One?"), ("assistant", "Two \u2028é"), ("user", "Three?"))
-        for format in self._own_formats():
+        for format in subject.formats():
             sent = leaves(offline(format).body("the-model", ChatRequest(turns, temperature=0.625)))
             texts = [text for _, text in turns]
             self.assertEqual([leaf for leaf in sent if leaf in texts[1:]], texts[1:])
@@ -229,60 +225,65 @@ class Contract(_Base, metaclass=_Sealed):
                 self.assertIn(value, sent)
 
     def test_a_setting_is_carried_or_refused(self) -> None:
-        for format in self._own_formats():
-            carried = self._own_carried(format)
+        subject = _subject(self)
+        for format in subject.formats():
+            carried = subject.carried(format)
             for feature in sorted(each.value for each in OPTIONAL_FIELDS):
                 settings, trace = SETTINGS[feature]
-                for way in WAYS:
+                for mode in MODES:
                     sent: list[HttpRequest] = []
                     adapter = offline(format, CannedResponse(500, []), sent)
-                    ending = run(way, adapter, "model", replace(ASK, **settings)).ending
+                    ending = run(mode, adapter, "model", replace(ASK, **settings)).ending
                     if feature not in carried:
-                        error = self._own_error(ending, "unsupported", feature)
+                        error = subject.error(ending, "unsupported", feature)
                         self.assertEqual((error.kind, sent), ("unsupported", []))
                         self.assertIn(error.feature, {feature, *settings} - carried)
                         continue
                     self.assertEqual(len(sent), 1, f"{feature} is not sent: {ending}")
                     self.assertIn(trace, sent[0].body.decode(), f"{feature} is dropped")
-                    plain = adapter.body("model", ASK, stream=way in STREAMED)
+                    plain = adapter.body("model", ASK, stream=mode in STREAMED)
                     self.assertNotEqual(json.loads(sent[0].body), plain, f"{feature} is dropped")
 
     def test_an_invalid_request_is_stopped_before_sending(self) -> None:
-        for format in self._own_formats():
+        subject = _subject(self)
+        for format in subject.formats():
             sent: list[HttpRequest] = []
             adapter = offline(format, CannedResponse(500, []), sent, server="auto")
             for settings in INVALID:
-                for way in WAYS:
+                for mode in MODES:
                     with self.assertRaisesRegex(ValueError, f"^{next(iter(settings))}"):
-                        run(way, adapter, "model", replace(ASK, **settings))
+                        run(mode, adapter, "model", replace(ASK, **settings))
             self.assertEqual(sent, [])
 
     # Scripted faults
 
     def test_http_errors(self) -> None:
-        for format in self._own_formats():
+        subject = _subject(self)
+        for format in subject.formats():
             for status, reason in HTTP_ERRORS.items():
-                for way in WAYS:
+                for mode in MODES:
                     sent: list[HttpRequest] = []
                     body = '{"error": {"message": "scripted fault"}}'
                     response = CannedResponse(status, [body.encode()], {"retry-after": "7"})
-                    ending = run(way, offline(format, response, sent), "model", ASK).ending
-                    error = self._own_error(ending, reason, status)
+                    ending = run(mode, offline(format, response, sent), "model", ASK).ending
+                    error = subject.error(ending, reason, status)
                     self.assertEqual((error.kind, error.status, error.raw), ("http", status, body))
                     self.assertEqual((error.retry_after, error.partial, len(sent)), (7, None, 1))
                     self.assertEqual(error.retryable, reason in ("rate_limited", "unavailable"))
 
     def test_a_body_that_is_no_reply_is_an_error(self) -> None:
-        for format in self._own_formats():
+        subject = _subject(self)
+        for format in subject.formats():
             for body in NOT_REPLIES:
-                for way in WAYS:
-                    ending = run(way, offline(format, CannedResponse(200, [body])), "model", ASK).ending
-                    reasons = ("malformed",) if way in WHOLE else ("malformed", "incomplete")
-                    self.assertIn(getattr(ending, "reason", ending), reasons, (way, body))
+                for mode in MODES:
+                    ending = run(mode, offline(format, CannedResponse(200, [body])), "model", ASK).ending
+                    reasons = ("malformed",) if mode in WHOLE else ("malformed", "incomplete")
+                    self.assertIn(getattr(ending, "reason", ending), reasons, (mode, body))
 
     def test_a_damaged_reply_is_an_error(self) -> None:
-        for row in self._own_rows("complete"):
-            reply, whole = json.loads(row["body"]), self._own_result(row)
+        subject = _subject(self)
+        for row in subject.rows("complete"):
+            reply, whole = json.loads(row["body"]), subject.result(row)
             damaged = [
                 (swap(reply, whole.text, 7), "malformed"),
                 (swap(reply, whole.text, " \n"), "empty"),
@@ -292,37 +293,40 @@ class Contract(_Base, metaclass=_Sealed):
             if whole.output_tokens is not None:
                 damaged += [(swap(reply, whole.output_tokens, bad), "malformed") for bad in (-1, "9", True)]
             for document, reason in damaged:
-                for way in WHOLE:
-                    ending = self._own_replay(way, row, [json.dumps(document).encode()]).ending
-                    error = self._own_error(ending, reason, document)
+                for mode in WHOLE:
+                    ending = subject.replay(mode, row, [json.dumps(document).encode()]).ending
+                    error = subject.error(ending, reason, document)
                     self.assertEqual((error.kind, error.status), ("protocol", 200))
 
     def test_a_missing_count_is_none(self) -> None:
-        for row in self._own_rows("complete"):
-            whole = self._own_result(row)
+        subject = _subject(self)
+        for row in subject.rows("complete"):
+            whole = subject.result(row)
             without = swap(swap(json.loads(row["body"]), whole.output_tokens, None), whole.input_tokens, None)
-            reply = self._own_result(row, [json.dumps(without).encode()])
+            reply = subject.result(row, [json.dumps(without).encode()])
             self.assertEqual((reply.text, reply.output_tokens), (whole.text, None), label(row))
             self.assertIn(reply.input_tokens, (None, whole.input_tokens), label(row))
 
     def test_a_stream_is_the_same_however_it_is_split(self) -> None:
-        for row in self._own_streams():
-            body, recorded = wire_file.body_bytes(row), self._own_replay("stream", row)
+        subject = _subject(self)
+        for row in subject.streams():
+            body, recorded = wire_file.body_bytes(row), subject.replay("stream", row)
             said = recorded.ending if isinstance(recorded.ending, ChatResult) else recorded.ending.partial
             joined = ["".join(parts) for parts in zip(("", ""), *recorded.deltas, strict=True)]
             self.assertEqual(joined, [said.text, said.thinking] if said else ["", ""], label(row))
-            for way in STREAMED:
+            for mode in STREAMED:
                 for pieces in ([body], [body[at : at + 1] for at in range(len(body))]):
-                    again = self._own_replay(way, row, pieces, failure_of(row))
+                    again = subject.replay(mode, row, pieces, failure_of(row))
                     self.assertEqual(outcome_of(again.ending), outcome_of(recorded.ending), label(row))
                     self.assertEqual(again.deltas, recorded.deltas, label(row))
 
     def test_a_stream_cut_at_any_event_is_never_passed_off_as_whole(self) -> None:
-        for row in self._own_streams():
-            events, whole = events_of(row), self._own_replay("stream", row).ending
+        subject = _subject(self)
+        for row in subject.streams():
+            events, whole = events_of(row), subject.replay("stream", row).ending
             for count in range(len(events)):
-                for way, failure in zip(STREAMED[:: -1 if count % 2 else 1], (None, LOST), strict=True):
-                    ending, deltas = self._own_replay(way, row, events[:count], failure)
+                for mode, failure in zip(STREAMED[:: -1 if count % 2 else 1], (None, LOST), strict=True):
+                    ending, deltas = subject.replay(mode, row, events[:count], failure)
                     where = f"{label(row)}, after {count} events"
                     if isinstance(ending, ChatResult):  # only the counts or the end marker were left to come
                         self.assertIsNone(failure, where)
@@ -331,137 +335,59 @@ class Contract(_Base, metaclass=_Sealed):
                         self.assertEqual(replace(ending, **counts), whole, where)  # type: ignore[arg-type]
                         self.assertIn(ending.output_tokens, (None, whole.output_tokens), where)
                         continue
-                    error = self._own_error(ending, "cut" if failure else "incomplete", where)
+                    error = subject.error(ending, "cut" if failure else "incomplete", where)
                     so_far = error.partial.text if error.partial else ""
                     self.assertEqual((error.status, so_far), (200, "".join(d.text for d in deltas)), where)
 
     def test_an_error_in_a_stream_keeps_the_output_so_far(self) -> None:
-        for row in self._own_rows("stream"):
-            events, whole = events_of(row), self._own_result(row)
+        subject = _subject(self)
+        for row in subject.rows("stream"):
+            events, whole = events_of(row), subject.result(row)
             fault = '{"error": {"type": "overloaded_error", "message": "scripted fault"}}'
             framed = f"{fault}\n" if events[0].startswith(b"{") else f"data: {fault}\n\n"
-            begun, has_text = self._own_beginning(row)
-            for way in STREAMED:
-                ending, deltas = self._own_replay(way, row, [begun + framed.encode()])
-                error = self._own_error(ending, "unavailable", label(row))
+            begun, has_text = subject.beginning(row)
+            for mode in STREAMED:
+                ending, deltas = subject.replay(mode, row, [begun + framed.encode()])
+                error = subject.error(ending, "unavailable", label(row))
                 self.assertEqual((error.kind, error.status, error.raw), ("protocol", 200, fault))
                 so_far = error.partial.text if error.partial else ""
                 self.assertEqual(so_far, "".join(delta.text for delta in deltas))
                 self.assertEqual((bool(so_far), whole.text[: len(so_far)]), (has_text, so_far), label(row))
 
     def test_leaving_a_stream_early_closes_it(self) -> None:
-        for row in self._own_rows("stream"):
+        subject = _subject(self)
+        for row in subject.rows("stream"):
             response = CannedResponse(200, events_of(row))
-            adapter = self._own_player().adapter(row, lambda _, response=response: response)  # type: ignore[misc]
+            adapter = subject.player().adapter(row, lambda _, response=response: response)  # type: ignore[misc]
             with adapter.stream(row["model"], CASES["stream"].request) as stream:
                 next(stream)
                 self.assertFalse(response.closed)
             self.assertTrue(response.closed)
             with self.assertRaises(AdapterError) as caught:
                 _ = stream.result
-            self._own_error(caught.exception, "incomplete", label(row))
+            subject.error(caught.exception, "incomplete", label(row))
 
     def test_a_refused_connection(self) -> None:
+        subject = _subject(self)
         with socket.socket() as unused:
             unused.bind(("127.0.0.1", 0))  # bound, so that it is ours, but not listening
-            for format in self._own_formats():
-                for way in WAYS:
+            for format in subject.formats():
+                for mode in MODES:
                     with format(f"127.0.0.1:{unused.getsockname()[1]}") as adapter:
-                        error = self._own_error(run(way, adapter, "model", ASK).ending, "unreachable", way)
+                        error = subject.error(run(mode, adapter, "model", ASK).ending, "unreachable", mode)
                     self.assertEqual((error.kind, error.status, error.retryable), ("connection", None, True))
 
     def test_a_timeout_comes_after_exactly_one_attempt(self) -> None:
-        for format in self._own_formats():
-            for way in WAYS:
+        subject = _subject(self)
+        for format in subject.formats():
+            for mode in MODES:
                 with socket.create_server(("127.0.0.1", 0)) as silent:
                     url = f"127.0.0.1:{silent.getsockname()[1]}"
                     with format(url, server="generic", timeout=0.1) as adapter:
-                        error = self._own_error(run(way, adapter, "model", ASK).ending, "timeout", way)
+                        error = subject.error(run(mode, adapter, "model", ASK).ending, "timeout", mode)
                     self.assertEqual((error.kind, error.retryable), ("timeout", True))
                     self.assertEqual(connections_waiting(silent), 1)
 
-    # Helpers. They are sealed like the tests, since an empty list from one would pass any test.
 
-    def _own_player(self) -> Player:
-        return _player(os.path.abspath(self.recording), self.adapter)  # type: ignore[arg-type]
-
-    def _own_formats(self) -> list[type[Adapter]]:
-        names = dict.fromkeys(entry["adapter"] for entry in self._own_entries())
-        return [self._own_player().format_of(name) for name in names]
-
-    def _own_carried(self, format: type[Adapter]) -> set[str]:
-        return set(format.carries if self.carries is None else self.carries)
-
-    def _own_formats_with(self, feature: str) -> list[type[Adapter]]:
-        return [format for format in self._own_formats() if feature in self._own_carried(format)]
-
-    def _own_beginning(self, row: Entry) -> tuple[bytes, bool]:
-        """A stream as far as its first text but short of its end, and whether it has text by then."""
-        begun = b""
-        for event in events_of(row):
-            ending, deltas = self._own_replay("stream", row, [begun + event], LOST)
-            if isinstance(ending, ChatResult):
-                break
-            begun += event
-            if any(delta.text for delta in deltas):
-                return begun, True
-        return begun, False
-
-    def _own_entries(self, case: str | None = None) -> list[Entry]:
-        player = self._own_player()
-        entries = [
-            entry
-            for entry in player.entries()
-            if player.case_of(entry) is not None
-            and case in (None, entry["case"])
-            and (self.adapter is None or entry["adapter"] == self.adapter.name)
-        ]
-        wanted = f"{case or 'any'} case for {self.adapter.name if self.adapter else 'any adapter'}"
-        self.assertTrue(entries, f"{self.recording} lacks a {wanted}; make it with `record-wire record`")
-        return entries
-
-    def _own_rows(self, case: str) -> list[Entry]:
-        entries = self._own_entries(case)
-        for entry in entries:
-            self.assertEqual(
-                entry.get("status"), 200, f"{label(entry)}: {entry.get('message', entry.get('body'))}"
-            )
-        return entries
-
-    def _own_streams(self) -> list[Entry]:
-        return [row for row in self._own_entries() if row.get("status") == 200 and CASES[row["case"]].stream]
-
-    def _own_ways(self, entry: Entry) -> tuple[str, str]:
-        return STREAMED if CASES[entry["case"]].stream else WHOLE
-
-    def _own_replay(
-        self,
-        way: str,
-        entry: Entry,
-        pieces: list[bytes] | None = None,
-        failure: Mapping[str, Any] | None = None,
-        sent: list[HttpRequest] | None = None,
-    ) -> Run:
-        """Run an entry's case against its recorded server. `pieces` stand in for the reply."""
-
-        def chat(request: HttpRequest) -> CannedResponse:
-            if sent is not None:
-                sent.append(request)
-            if pieces is None:
-                return response_of(entry) if "status" in entry else CannedResponse(500, [])
-            return CannedResponse(200, pieces, failure=Fault(**failure) if failure else None)
-
-        case = CASES[entry["case"]]
-        return run(way, self._own_player().adapter(entry, chat), case.model or entry["model"], case.request)
-
-    def _own_result(self, row: Entry, pieces: list[bytes] | None = None) -> ChatResult[Any]:
-        ending = self._own_replay(self._own_ways(row)[0], row, pieces).ending
-        if isinstance(ending, AdapterError):
-            self.fail(f"{label(row)}: {ending.kind}/{ending.reason}: {ending}")
-        return ending
-
-    def _own_error(self, ending: Ending, reason: str, context: object) -> AdapterError:
-        if not isinstance(ending, AdapterError):
-            self.fail(f"{context}: expected {reason}, and got {ending}")
-        self.assertEqual(ending.reason, reason, f"{context}: {ending}")
-        return ending
+def _subject(test: Contract) -> Subject:
+    return Subject(test, test.recording, test.adapter, test.carries)

@@ -70,14 +70,14 @@ def run(arguments: Namespace) -> int:
     settings, model, api = settings_of(arguments), arguments.model, arguments.api
     with ExitStack() as stack:
         if arguments.record:
-            from .recording import Recorder
+            from ..recording import Recorder
 
             settings["transport"] = recorder = stack.enter_context(Recorder(arguments.record))
             if arguments.server:
                 recorder.environment["server"] = arguments.server
         streamed = as_text and not arguments.schema
         if arguments.replay:
-            from .recording import Replay
+            from ..recording import Replay
 
             replay = Replay(arguments.replay)
             settings |= {"transport": replay, "server": arguments.server or replay.server}
@@ -121,7 +121,7 @@ def _request(arguments: Namespace, question: str) -> ChatRequest[Any]:
     if arguments.schema or images:
         from pathlib import Path
 
-        from .files import read_json
+        from ..files import read_json
 
         images = [read_image(Path(name)) for name in images]
         if arguments.schema:

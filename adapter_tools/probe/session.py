@@ -20,11 +20,11 @@ _OPEN_ENDED = ChatRequest("Invent a strange sentence out of thirty random, unrel
 # What a plain request may have to do without, on a server that rejects these fields.
 _CONCESSIONS: tuple[dict[str, Any], ...] = ({}, {"think": None}, {"think": None, "temperature": None})
 _REFUSALS = ("invalid_request", "unsupported", "context_overflow")
-_THINKING_ROOM = 1024
+_THINKING_ALLOWANCE = 1024
 _REPEATS = 3
 
 
-class Refused(Exception):
+class RequestRefused(Exception):
     """The server refused a request, for any part of it. The message is the evidence."""
 
     def __init__(self, error: AdapterError) -> None:
@@ -33,7 +33,7 @@ class Refused(Exception):
         self.error = error
 
 
-class Rejected(Refused):
+class FieldRefused(RequestRefused):
     """The refusal is known to be of the field being probed."""
 
 
@@ -41,7 +41,7 @@ class Undecided(Exception):
     """No request can show the field's effect here. The message says why."""
 
 
-class Heard(NamedTuple):
+class ProbeReply(NamedTuple):
     text: str
     thinking: str
     tools_called: tuple[str, ...]
@@ -67,25 +67,25 @@ def control() -> Iterator[None]:
     """Around requests that lack the field being probed, whose refusal says nothing about it."""
     try:
         yield
-    except Refused as refusal:
+    except RequestRefused as refusal:
         raise Undecided(f"the control request was refused: {refusal}") from None
 
 
 @contextmanager
-def blaming(send_control: Callable[[], object] | None) -> Iterator[None]:
+def with_control(send_control: Callable[[], object] | None) -> Iterator[None]:
     """Around a request with the field. Its refusal is the field's only if the control is then accepted.
 
     None stands for a control that has been accepted already, or a request that has nothing else to blame.
     """
     try:
         yield
-    except Refused as refusal:
+    except RequestRefused as refusal:
         if refusal.error.reason == "context_overflow" or refusal.error.status == 413:
             raise Undecided(f"the probe is too large for this server: {refusal}") from None
         if send_control is not None:
             with control():
                 send_control()
-        raise Rejected(refusal.error) from None
+        raise FieldRefused(refusal.error) from None
 
 
 def repeats(ask: Callable[[], str]) -> bool:
@@ -94,7 +94,7 @@ def repeats(ask: Callable[[], str]) -> bool:
     return all(ask() == first for _ in range(_REPEATS - 1))
 
 
-class Trial:
+class ProbeSession:
     """One model through one format. Making one sends a plain request, and raises if that fails."""
 
     def __init__(self, adapter: Adapter, model: str) -> None:
@@ -105,14 +105,14 @@ class Trial:
         #: The states found so far, for probes that build on another.
         self.states: dict[str, str] = {}
         #: Tokens to add to a limit when the probe needs an answer, and thinking would come first.
-        self.room = _THINKING_ROOM if self._settle().thought else 0
+        self.thinking_allowance = _THINKING_ALLOWANCE if self._settle().thought else 0
 
-    def _settle(self) -> Heard:
+    def _settle(self) -> ProbeReply:
         for concession in _CONCESSIONS:
             self._plain = replace(_OPEN_ENDED, top_p=self.profile.default_top_p, **concession)
             try:
                 return self.ask()
-            except Refused as refusal:
+            except RequestRefused as refusal:
                 error = refusal.error
         raise error
 
@@ -120,23 +120,25 @@ class Trial:
         """The plain request with these ChatRequest fields changed."""
         return self.adapter.write(self.model, validate(replace(self._plain, **changes)), self.dialect, stream)
 
-    def ask(self, fields: Mapping[str, Any] | None = None, **changes: Any) -> Heard:
+    def ask(self, fields: Mapping[str, Any] | None = None, **changes: Any) -> ProbeReply:
         """Send `body(**changes)` with raw `fields` added."""
         return self.send(self.body(**changes) | dict(fields or {}))
 
-    def attempt(self, setting: Mapping[str, Any], **changes: Any) -> Heard:
+    def attempt(self, setting: Mapping[str, Any], **changes: Any) -> ProbeReply:
         """Ask with the ChatRequest fields in `setting`, which are the ones being probed."""
-        with blaming(lambda: self.ask(**changes)):
+        with with_control(lambda: self.ask(**changes)):
             return self.ask(**{**changes, **setting})
 
-    def attempt_raw(self, fields: Mapping[str, Any], *, is_option: bool = False, **changes: Any) -> Heard:
+    def attempt_raw(
+        self, fields: Mapping[str, Any], *, is_option: bool = False, **changes: Any
+    ) -> ProbeReply:
         """The same for raw fields. The native format keeps a sampler's options apart from the rest."""
         body = self.body(**changes)
         (body["options"] if is_option and self.adapter.name == NATIVE else body).update(fields)
-        with blaming(lambda: self.ask(**changes)):
+        with with_control(lambda: self.ask(**changes)):
             return self.send(body)
 
-    def send(self, body: Mapping[str, Any]) -> Heard:
+    def send(self, body: Mapping[str, Any]) -> ProbeReply:
         adapter = self.adapter
         response, is_stream = adapter.send(adapter.path, body), bool(body.get("stream"))
         with _refusals(body):
@@ -149,7 +151,7 @@ class Trial:
             raise AdapterError("protocol", message, reason="incomplete", status=200)
         text, thinking, called = "".join(reply.text), "".join(reply.thinking), (c.name for c in reply.calls)
         at_limit = _is_limit(reply.finish)
-        return Heard(text, thinking, tuple(called), at_limit, *reply.token_counts(), document, events)
+        return ProbeReply(text, thinking, tuple(called), at_limit, *reply.token_counts(), document, events)
 
     def post(self, path: str, **fields: Any) -> Any:
         """The JSON from an endpoint other than chat, which a server may well lack."""
@@ -193,7 +195,7 @@ def _is_limit(finish: str | None) -> bool:
 
 @contextmanager
 def _refusals(body: Mapping[str, Any], optional_path: str = "") -> Iterator[None]:
-    """Turn an error about the request into Refused. Any other says nothing, and fails the run."""
+    """Turn an error about the request into RequestRefused. Any other says nothing, and fails the run."""
     try:
         yield
     except AdapterError as error:
@@ -207,5 +209,5 @@ def _refusals(body: Mapping[str, Any], optional_path: str = "") -> Iterator[None
             or (error.reason == "server_error" and (error.status == 501 or is_about_request))
             or (error.reason == "wrong_path" and optional_path)
         ):
-            raise Refused(error) from None
+            raise RequestRefused(error) from None
         raise

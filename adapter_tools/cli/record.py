@@ -1,0 +1,46 @@
+"""`record`: send the cases to a live server, and save the traffic."""
+
+from __future__ import annotations
+
+import shlex
+import sys
+from argparse import ArgumentParser, Namespace
+
+from adapters import ADAPTERS, OpenAICompatibleAdapter
+
+from ..cases import CASES, INTERRUPTED
+from ..record import record
+from .options import RECORDING, add_server_options, choose_model, settings_of
+from .terminal import show_progress
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--model", action="append", help="may be repeated")
+    add("--case", action="append", default=[], choices=CASES, metavar="CASE", help="only these: %(choices)s")
+    add("--interrupt", default="", metavar="COMMAND", help=f"kills the server's runner, for {INTERRUPTED}")
+    add("--out", default=RECORDING, metavar="FILE", help="default: %(default)s")
+    add_server_options(parser, several_apis=True)
+
+
+def run(arguments: Namespace) -> int:
+    settings, formats = settings_of(arguments), [ADAPTERS[api] for api in arguments.api or ()]
+    with (formats or [OpenAICompatibleAdapter])[0](**settings) as adapter:
+        models = arguments.model or [choose_model(adapter)]
+    interrupt = shlex.split(arguments.interrupt)
+    rows = record(
+        arguments.out,
+        models,
+        formats,
+        cases=arguments.case,
+        interrupt=interrupt,
+        progress=show_progress,
+        not_served=_say_not_served,
+        **settings,
+    )
+    print(f"wrote {rows} rows to {arguments.out}")
+    return 0
+
+
+def _say_not_served(api: str) -> None:
+    print(f"the server does not have {api}", file=sys.stderr)

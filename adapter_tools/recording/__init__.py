@@ -1,0 +1,6 @@
+"""Record real traffic to a file, and replay it. Pass either one to an adapter as `transport=`."""
+
+from .recorder import Recorder
+from .replay import Replay, ReplayMiss
+
+__all__ = ["Recorder", "Replay", "ReplayMiss"]
