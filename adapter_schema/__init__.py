@@ -5,6 +5,7 @@ never skipped.
 """
 
 from .check import checker
-from .derive import build, describe_function, schema_of
+from .functions import arguments_for, describe_function
+from .models import build, fit, schema_of
 
-__all__ = ["build", "checker", "describe_function", "schema_of"]
+__all__ = ["arguments_for", "build", "checker", "describe_function", "fit", "schema_of"]

@@ -8,10 +8,10 @@ import operator
 import re
 import types
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
+from .cache import SchemaCache
 from .patterns import compile_pattern
 from .values import (
     KINDS,
@@ -20,17 +20,15 @@ from .values import (
     TYPE_NAMES,
     Failure,
     clip,
-    encode_schema,
     exact,
     identity,
     is_integer,
+    is_multiple,
     not_json,
     quote,
-    ratio,
     show,
 )
 
-_CACHE_SIZE = 256
 _Seen = set[str | int] | None  # The keys or indexes evaluated so far; None if no unevaluated* keyword asks.
 Memo = dict[tuple[str, int, bool], tuple[Failure | None, _Seen]]  # What each $ref made of each value.
 Check = Callable[[Any, Memo, _Seen], Failure | None]
@@ -104,24 +102,27 @@ def checker(schema: Mapping[str, Any] | bool) -> Callable[[object], str | None]:
 
     Raises ValueError for a schema that is malformed or that cannot be enforced.
     """
-    try:
-        return _checker_of_text(encode_schema(schema))
-    except RecursionError:
-        raise ValueError("the schema is nested too deeply") from None
+    return _CHECKERS.get(schema)
 
 
-@lru_cache(_CACHE_SIZE)
 def _checker_of_text(text: str) -> Callable[[object], str | None]:
-    check = compile_places(json.loads(text))["#"]
+    # Compiled now only to vet it. Most tools are never called, and text is far smaller to keep.
+    compile_places(json.loads(text))
+    check: Check | None = None
 
     def problem(value: object) -> str | None:
+        nonlocal check
         try:
+            check = check or compile_places(json.loads(text))["#"]
             failure = not_json(value) or check(value, {}, None)
         except RecursionError:
             return "$: the value is nested too deeply to check"
         return str(failure) if failure else None
 
     return problem
+
+
+_CHECKERS = SchemaCache(_checker_of_text)
 
 
 def _refusal(keyword: str, place: str, reason: str) -> ValueError:
@@ -307,13 +308,7 @@ class _Node:
             if (limit := self.schema.get(keyword)) is not None:
                 yield NUMBERS, _require(bounded(compare, exact(limit)), f"{reason} {show(limit)}")
         if step := self.schema.get("multipleOf"):
-            step_numerator, step_denominator = ratio(step)
-
-            def is_multiple(number: float) -> bool:
-                numerator, denominator = ratio(number)
-                return numerator * step_denominator % (denominator * step_numerator) == 0
-
-            yield NUMBERS, _require(is_multiple, f"is not a multiple of {show(step)}")
+            yield NUMBERS, _require(lambda n: is_multiple(n, step), f"is not a multiple of {show(step)}")
         if pattern := self.schema.get("pattern"):
             yield (str,), _require(self.regex("pattern", pattern).search, f"does not match {quote(pattern)}")
 

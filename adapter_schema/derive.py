@@ -1,17 +1,19 @@
-"""Derive a schema from a Python type or function, and build that type from a value."""
+"""Derive a schema from a Python type, and the conversion of a JSON value to that type."""
 
 import dataclasses
 import enum
 import inspect
+import itertools
 import json
 import types
 import typing
-from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from decimal import Decimal
 from typing import Any, NamedTuple
 
-from .check import Check, Memo, compile_places
-from .docstrings import read_docstring
+from .check import Check, checker, compile_places
+from .constraints import default_of, is_field, key_of, read_notes
+from .foreign import cause_of, is_pydantic_type, judge_of, judges_itself, problems_in
 from .values import (
     NULL,
     NUMBERS,
@@ -22,13 +24,15 @@ from .values import (
     exact,
     identity,
     not_json,
+    show,
+    show_path,
 )
 
-_CACHE_SIZE = 256
-_Convert = Callable[[Any, Memo], Any]
+_Memo = dict[Any, Any]  # What each $ref and each union made of each value.
+_Convert = Callable[[Any, _Memo], Any]
 
 _COLLECTIONS: Mapping[object, type] = types.MappingProxyType(
-    {list: list, Sequence: list, tuple: tuple, set: set, frozenset: frozenset}
+    {list: list, Sequence: list, Iterable: list, tuple: tuple, set: set, frozenset: frozenset}
 )
 # By name, so that importing this module does not import theirs.
 _FORMATS = types.MappingProxyType(
@@ -37,43 +41,7 @@ _FORMATS = types.MappingProxyType(
 _KEY_QUALIFIERS = (typing.Required, typing.NotRequired, getattr(typing, "ReadOnly", typing.Required))
 
 
-def schema_of(source: object) -> dict[str, Any]:
-    """The JSON Schema of a dict (itself), a dataclass, or a class with `model_json_schema`."""
-    if isinstance(source, dict):
-        return source
-    # Classes are cached as text, so that a caller who edits the result does not edit the cache.
-    schema: dict[str, Any] = json.loads(_model_of(source).schema_text)
-    return schema
-
-
-def build(source: object, value: object) -> Any:
-    """Turn a value that fits `schema_of(source)` into the caller's type, or raise ValueError."""
-    if isinstance(source, dict):
-        return value
-    model = _model_of(source)
-    try:
-        return model.convert(value, {})
-    except Exception as error:  # Validators and __post_init__ may raise anything.
-        raise ValueError(f"{model.name} rejected the value: {_cause(error)}") from error
-
-
-def describe_function(function: Callable[..., object]) -> tuple[str, str, dict[str, Any]]:
-    """The name, description and parameters schema of a typed function, for declaring it as a tool."""
-    name = getattr(function, "__name__", "")
-    if not callable(function) or isinstance(function, type) or not name.isidentifier():
-        raise ValueError(f"a tool needs a named function or method, not {clip(repr(function))}")
-    parameters = inspect.signature(function).parameters
-    # Only the parameters are resolved: the return type may exist for type checkers alone.
-    annotations = {key: p.annotation for key, p in parameters.items() if p.annotation is not p.empty}
-    namespace = getattr(inspect.unwrap(function), "__globals__", {})
-    hints = _resolve(types.SimpleNamespace(__annotations__=annotations), name, namespace, {})
-    deriver = _Deriver()
-    schema = deriver.document(deriver.call(function, hints, name))
-    description, notes = read_docstring(inspect.getdoc(function) or "")
-    for key, member in schema["properties"].items():
-        if notes.get(key):
-            member.setdefault("description", notes[key])
-    return name, description, schema
+_DECIMAL = {"anyOf": [{"type": "number"}, {"type": "string", "pattern": r"^[+-]?[0-9]+(\.[0-9]+)?$"}]}
 
 
 class _Shape(NamedTuple):
@@ -83,64 +51,94 @@ class _Shape(NamedTuple):
     convert: _Convert = lambda value, memo: value
 
 
-class _Model(NamedTuple):
+class _Rejection(Exception):
+    """An error in building, and the place in the value where it arose."""
+
+    def __init__(
+        self, error: BaseException, path: tuple[str | int, ...] = (), is_final: bool = False
+    ) -> None:
+        self.error, self.path = error, path
+        #: A constructor's own refusal stands. After any other, a union tries its next member.
+        self.is_final = is_final
+
+    def __str__(self) -> str:
+        found = problems_in(self.error)
+        text = clip("; ".join(f"{show_path((*self.path, *place))}: {why}" for place, why in found), 400)
+        return text if text.isprintable() else repr(text)[1:-1]  # A validator may quote the value.
+
+
+def _rejection(error: Exception, *keys: str | int) -> _Rejection:
+    if isinstance(error, _Rejection):
+        return _Rejection(error.error, (*keys, *error.path), error.is_final)
+    return _Rejection(error, keys, is_final=isinstance(error, RecursionError))
+
+
+def _convert_each(parts: Iterable[tuple[Any, Any]], converts: Iterable[_Convert], memo: _Memo) -> list[Any]:
+    built = []
+    for (key, part), convert in zip(parts, converts, strict=False):
+        try:
+            built.append(convert(part, memo))
+        except Exception as error:  # Validators and __post_init__ may raise anything.
+            raise _rejection(error, key) from None
+    return built
+
+
+class Model(NamedTuple):
+    """All that is derived from one type, or from one function's parameters."""
+
     name: str
     schema_text: str
+    problem: Callable[[object], str | None]
     convert: _Convert
 
+    def build(self, value: object) -> Any:
+        try:
+            return self.convert(value, {})
+        except Exception as error:
+            rejection = _rejection(error)
+        raise ValueError(f"{self.name} rejected the value: {rejection}") from rejection.error
 
-def _model_of(source: object) -> _Model:
-    if isinstance(source, type) and (
-        hasattr(source, "model_json_schema") or dataclasses.is_dataclass(source)
-    ):
-        return _model_of_class(source)
-    what = f"the class {source.__name__}" if isinstance(source, type) else clip(repr(source))
-    raise ValueError(f"a schema must be a dict, a dataclass or a class with model_json_schema, not {what}")
+    def fit(self, value: object) -> Any:
+        if problem := self.problem(value):
+            raise ValueError(problem)
+        return self.build(value)
 
 
-@lru_cache(_CACHE_SIZE)
-def _model_of_class(cls: Any) -> _Model:
-    if not hasattr(cls, "model_json_schema"):
-        deriver = _Deriver()
-        shape = deriver.shape(cls, cls.__name__)
-        return _Model(cls.__name__, encode_schema(deriver.document(shape)), shape.convert)
+def derive(name: str, root_of: Callable[["Deriver"], _Shape]) -> Model:
+    """The model of the shape that `root_of` makes with a deriver."""
     try:
-        schema = cls.model_json_schema()
-    except Exception as error:
-        raise ValueError(f"{cls.__name__} has no JSON Schema: {_cause(error)}") from error
-
-    def validate(value: object, memo: Memo) -> object:
-        # In JSON mode a strict model takes a string for a date, and an array for a tuple.
-        if hasattr(cls, "model_validate_json"):
-            return cls.model_validate_json(json.dumps(value))
-        return cls.model_validate(value)
-
-    return _Model(cls.__name__, encode_schema(schema), validate)
+        checking = Deriver(is_for_checking=True)
+        root = root_of(checking)
+        shown = checked = checking.document(root)
+        if checking.has_judges:
+            showing = Deriver(is_for_checking=False)
+            shown = showing.document(root_of(showing))
+    except RecursionError:
+        raise ValueError(f"{name}: the type is nested too deeply") from None
+    return Model(name, encode_schema(shown), checker(checked), root.convert)
 
 
-def _cause(error: Any) -> str:
-    if isinstance(error, RecursionError):
-        return "it is nested too deeply"
-    text = str(error) or type(error).__name__
-    if type(error).__module__.startswith("pydantic_core") and hasattr(error, "errors"):
-        # Its own text runs to three lines and a link for each problem.
-        text = "; ".join(f"{'.'.join(map(str, ('$', *e['loc'])))}: {e['msg']}" for e in error.errors()[:10])
-    return clip(text, 400)
-
-
-def _resolve(
+def resolve_hints(
     owner: object, where: str, module: dict[str, Any] | None, local: dict[str, Any]
 ) -> dict[str, Any]:
     try:
         return typing.get_type_hints(owner, module, local, include_extras=True)
     except Exception as error:  # A string annotation is an arbitrary expression.
-        raise ValueError(f"{where}: cannot resolve a type annotation: {_cause(error)}") from error
+        raise ValueError(f"{where}: cannot resolve a type annotation: {cause_of(error)}") from error
+
+
+def _substituted(hint: Any, variables: Mapping[object, object]) -> Any:
+    if isinstance(hint, typing.TypeVar):
+        return variables.get(hint, hint)
+    if variables and typing.get_origin(hint) and (free := getattr(hint, "__parameters__", ())):
+        return hint[tuple(variables.get(variable, variable) for variable in free)]
+    return hint
 
 
 def _class_hints(cls: type, where: str) -> dict[str, Any]:
     # A class defined inside a function is not in its module, yet may refer to itself.
     nested = {name: value for name, value in vars(cls).items() if isinstance(value, type)}
-    return _resolve(cls, where, None, {**nested, cls.__name__: cls})
+    return resolve_hints(cls, where, None, {**nested, cls.__name__: cls})
 
 
 def _is_required(hint: object, default: bool) -> bool:
@@ -153,6 +151,12 @@ def _is_required(hint: object, default: bool) -> bool:
     return default
 
 
+def _is_record(origin: Any) -> bool:
+    if isinstance(origin, type):
+        return dataclasses.is_dataclass(origin) or hasattr(origin, "__required_keys__")
+    return type(origin).__name__ == "TypeAliasType"
+
+
 def _choice_shape(choices: Sequence[object], where: str) -> _Shape:
     values = [choice.value if isinstance(choice, enum.Enum) else choice for choice in choices]
     if not values or any(type(value) not in SCALARS or not_json(value) for value in values):
@@ -163,25 +167,30 @@ def _choice_shape(choices: Sequence[object], where: str) -> _Shape:
     return _Shape(schema, lambda value, memo: by_identity[identity(value)])
 
 
-class _Deriver:
-    """Derives the shapes of one root type. `where` names the field at hand, for errors."""
+class Deriver:
+    """Derives the shapes of one root type. `where` names the field at hand, for errors.
 
-    def __init__(self) -> None:
-        self.records: dict[type, _Shape | None] = {}  # None while the class is being derived.
-        self.recursive: dict[str, type] = {}
+    A type that judges itself shows its own schema to the model, but is `{}` in the schema that is checked.
+    """
+
+    def __init__(self, is_for_checking: bool) -> None:
+        self.is_for_checking = is_for_checking
+        self.has_judges = False
+        self.records: dict[object, _Shape | None] = {}  # None while the class is being derived.
+        self.recursive: dict[str, object] = {}
+        self.borrowed: dict[str, Any] = {}  # The $defs of the types that judge themselves.
         self.union_members: list[dict[str, Any]] = []
         self.member_checks: list[Check] = []
 
     def document(self, root: _Shape) -> dict[str, Any]:
-        """The whole schema, with no parts shared. Conversions work only once this has run."""
+        """The whole schema. Conversions work only once this has run."""
         definitions = {name: self.record(cls, name).schema for name, cls in self.recursive.items()}
-        shared = {"$defs": definitions} if definitions else {}
-        if self.union_members:
+        shared = {"$defs": definitions | self.borrowed} if definitions or self.borrowed else {}
+        if self.union_members and self.is_for_checking:
             # One document for all, so that nested unions share a memo and building stays linear.
             checks = compile_places({"anyOf": self.union_members, **shared})
             self.member_checks += [checks[f"#/anyOf/{index}"] for index in range(len(self.union_members))]
-        schema: dict[str, Any] = json.loads(encode_schema(root.schema | shared))
-        return schema
+        return shared | root.schema if self.borrowed else root.schema | shared  # pydantic puts $defs first.
 
     def shape(self, hint: Any, where: str) -> _Shape:
         origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
@@ -193,6 +202,10 @@ class _Deriver:
             return _Shape({"type": "number"}, lambda value, memo: float(value))
         if hint in (str, bool, NULL, None):
             return _Shape({"type": TYPE_NAMES[hint or NULL]})
+        if hint is Decimal:
+            return _Shape(_DECIMAL, lambda value, memo: Decimal(str(value)))
+        if origin is not typing.Annotated and (judges_itself(hint) or is_pydantic_type(origin)):
+            return self.judged(hint, where)
         if isinstance(hint, typing.NewType):
             return self.shape(hint.__supertype__, where)
         if isinstance(hint, dataclasses.InitVar):
@@ -210,27 +223,64 @@ class _Deriver:
             return self.fixed_tuple(arguments, where)
         if isinstance(origin, type) and origin in _COLLECTIONS:
             return self.collection(_COLLECTIONS[origin], arguments[0] if arguments else Any, where)
+        if _is_record(origin):
+            return self.record(hint, where)
         if origin in (dict, Mapping) and len(arguments) in (0, 2):
             key, item = arguments or (str, Any)
             return self.mapping(key, item, where)
         if isinstance(hint, type):
             if issubclass(hint, enum.Enum):
                 return _choice_shape(list(hint), where)
-            if dataclasses.is_dataclass(hint) or hasattr(hint, "__required_keys__"):
-                return self.record(hint, where)
+            if any(base.__name__ == "PurePath" for base in hint.__mro__):
+                path: Any = hint
+                return _Shape({"type": "string", "format": "path"}, lambda value, memo: path(value))
             if name := _FORMATS.get(f"{hint.__module__}.{hint.__name__}"):
                 parse: Any = getattr(hint, "fromisoformat", hint)
                 return _Shape({"type": "string", "format": name}, lambda value, memo: parse(value))
         raise ValueError(f"{where}: the type {clip(repr(hint), 100)} has no JSON Schema")
 
+    def judged(self, hint: object, where: str) -> _Shape:
+        self.has_judges = True
+        try:
+            describe, validate = judge_of(hint)
+            schema = {} if self.is_for_checking else self.borrow(describe())
+        except Exception as error:
+            raise ValueError(f"{where} has no JSON Schema: {cause_of(error)}") from error
+        return _Shape(schema, lambda value, memo: validate(value))
+
+    def borrow(self, schema: dict[str, Any]) -> dict[str, Any]:
+        """Move a schema's $defs to the root, under other names if theirs are taken."""
+        text, prefix = encode_schema(schema), ""
+        while True:
+            schema = json.loads(text.replace('"#/$defs/', f'"#/$defs/{prefix}'))
+            own = {prefix + name: member for name, member in schema.get("$defs", {}).items()}
+            if all(self.borrowed.get(n, m) == m and n not in self.recursive for n, m in own.items()):
+                break
+            prefix += "_"
+        self.borrowed |= own
+        return {keyword: value for keyword, value in schema.items() if keyword != "$defs"}
+
     def annotated(self, hint: object, metadata: Sequence[object], where: str) -> _Shape:
+        keywords, limits, for_pydantic = read_notes(metadata, where)
+        if for_pydantic:
+            schema, convert = self.judged(typing.Annotated[hint, *for_pydantic], where)
+            # pydantic alone would take true for 1. A validator, though, may be there to take other types.
+            is_plain = not any(hasattr(note, "__get_pydantic_core_schema__") for note in for_pydantic)
+            if self.is_for_checking and is_plain and hint in (int, float, bool):
+                schema = self.shape(hint, where).schema
+            return _Shape(schema | keywords, convert)
         schema, convert = self.shape(hint, where)
-        for note in metadata:
-            if isinstance(note, str):
-                schema = schema | {"description": note}
-            elif type(note).__module__.startswith(("annotated_types", "pydantic")):
-                raise ValueError(f"{where}: {clip(repr(note))} is enforced only in a pydantic model")
-        return _Shape(schema, convert)
+        for limit in limits:
+            schema = limit.shown_in(schema)
+
+        def convert_within(value: object, memo: _Memo) -> object:
+            built = convert(value, memo)
+            for limit in limits:
+                if problem := limit.problem(built):
+                    raise ValueError(f"{show(value)} {problem}")
+            return built
+
+        return _Shape(schema | keywords, convert_within if limits else convert)
 
     def collection(self, container: type, hint: object, where: str) -> _Shape:
         item_schema, convert = self.shape(hint, where)
@@ -239,27 +289,35 @@ class _Deriver:
             if (typing.get_origin(hint) or hint).__hash__ is None:
                 raise ValueError(f"{where}: the items of a set must be hashable")
             schema["uniqueItems"] = True
-        return _Shape(schema, lambda value, memo: container([convert(item, memo) for item in value]))
+        converts = itertools.repeat(convert)
+        return _Shape(schema, lambda value, memo: container(_convert_each(enumerate(value), converts, memo)))
 
     def fixed_tuple(self, hints: Sequence[object], where: str) -> _Shape:
         shapes = [self.shape(hint, where) for hint in hints]
         prefix = {"prefixItems": [shape.schema for shape in shapes]} if shapes else {}
         return _Shape(
             {"type": "array", **prefix, "minItems": len(shapes), "maxItems": len(shapes)},
-            lambda value, memo: tuple(s.convert(item, memo) for s, item in zip(shapes, value, strict=True)),
+            lambda value, memo: tuple(_convert_each(enumerate(value), (s.convert for s in shapes), memo)),
         )
 
     def mapping(self, key_hint: object, hint: object, where: str) -> _Shape:
         if getattr(key_hint, "__supertype__", key_hint) is not str:
             raise ValueError(f"{where}: the keys of a dict must be str")
         schema, convert = self.shape(hint, where)
+        converts = itertools.repeat(convert)
         return _Shape(
             {"type": "object", "additionalProperties": schema or True},
-            lambda value, memo: {key: convert(item, memo) for key, item in value.items()},
+            lambda value, memo: dict(zip(value, _convert_each(value.items(), converts, memo), strict=True)),
         )
 
     def union(self, hints: Sequence[object], where: str) -> _Shape:
-        shapes = [self.shape(hint, where) for hint in hints]
+        models = tuple(filter(is_pydantic_type, hints))
+        if self.is_for_checking and len(models) > 1:
+            # pydantic picks the model that fits best. The first that fits may ignore most of the keys.
+            best = self.judged(typing.Union[models], where)  # noqa: UP007
+            shapes = [best if h is models[0] else self.shape(h, where) for h in hints if h not in models[1:]]
+        else:
+            shapes = [self.shape(hint, where) for hint in hints]
         schema = {"anyOf": [shape.schema for shape in shapes]}
         if len(hints) == 2 and NULL in hints:
             present = shapes[1 - hints.index(NULL)].convert
@@ -268,60 +326,111 @@ class _Deriver:
         self.union_members += schema["anyOf"]
         checks, kept_numbers = self.member_checks, [kind for kind in NUMBERS if kind in hints]
 
-        def convert(value: object, memo: Memo) -> object:
-            if type(value) in kept_numbers:
-                return value
-            rejection = ValueError("no member of the union fits")
+        def first_built(value: object, memo: _Memo) -> object:
+            rejections = []
             for index, shape in members:
                 if not checks[index](value, memo, None):
                     try:
                         return shape.convert(value, memo)
-                    except ValueError as error:
-                        # Only parsing tells a date from other text. A class's own refusal stands.
-                        if not isinstance(value, str):
-                            raise
-                        rejection = error
-            raise rejection
+                    except Exception as error:
+                        rejections.append(_rejection(error))
+                        if rejections[-1].is_final:
+                            return rejections[-1]
+            return rejections[0] if rejections else _Rejection(ValueError("no member of the union fits"))
+
+        def convert(value: object, memo: _Memo) -> object:
+            if type(value) in kept_numbers:
+                return value
+            # Without the memo, each member that is tried would build the unions below it again.
+            if (key := (first_built, id(value))) not in memo:
+                memo[key] = first_built(value, memo)
+            if isinstance(built := memo[key], _Rejection):
+                raise built
+            return built
 
         return _Shape(schema, convert)
 
-    def record(self, cls: Any, where: str) -> _Shape:
-        """A dataclass or TypedDict, inlined unless it is met inside itself: Ollama strips $ref from tools."""
-        if cls not in self.records:
-            self.records[cls] = None
-            hints = _class_hints(cls, where)
-            if hasattr(cls, "__required_keys__"):
-                required = [key for key in hints if _is_required(hints[key], key in cls.__required_keys__)]
-                self.records[cls] = self.fields(dict, hints, required, where)
-            else:
-                self.records[cls] = self.call(cls, hints, where)
-        if shape := self.records[cls]:
+    def record(self, hint: Any, where: str) -> _Shape:
+        """A dataclass, TypedDict or type alias, inlined unless it is met inside itself."""
+        if hint not in self.records:
+            self.records[hint] = None
+            self.records[hint] = self.record_body(hint, where)
+        if shape := self.records[hint]:
             return shape
-        name = cls.__name__
-        while self.recursive.setdefault(name, cls) is not cls:
+        name = hint.__name__
+        while name in self.borrowed or self.recursive.setdefault(name, hint) != hint:
             name += "_"
-        return _Shape({"$ref": f"#/$defs/{name}"}, lambda v, memo: self.record(cls, where).convert(v, memo))
+        return _Shape({"$ref": f"#/$defs/{name}"}, lambda v, memo: self.record(hint, where).convert(v, memo))
 
-    def call(self, target: Callable[..., object], hints: Mapping[str, object], where: str) -> _Shape:
+    def record_body(self, hint: Any, where: str) -> _Shape:
+        cls: Any = typing.get_origin(hint) or hint
+        variables = dict(zip(getattr(cls, "__parameters__", ()), typing.get_args(hint), strict=False))
+        if not isinstance(cls, type):
+            return self.shape(_substituted(cls.__value__, variables), where)
+        hints = {key: _substituted(member, variables) for key, member in _class_hints(cls, where).items()}
+        if (required := getattr(cls, "__required_keys__", None)) is None:
+            return self.call(cls, inspect.signature(cls).parameters.values(), hints, where)
+        optional = {key for key in hints if not _is_required(hints[key], key in required)}
+        return self.fields(dict, hints, optional, where)
+
+    def call(
+        self,
+        make: Callable[..., object],
+        parameters: Iterable[inspect.Parameter],
+        hints: Mapping[str, object],
+        where: str,
+    ) -> _Shape:
         """The keyword arguments of a function, or of a dataclass's constructor."""
-        parameters = inspect.signature(target).parameters.values()
-        problems = []
+        problems, optional = [], set()
+        members: dict[str, object] = {}
         for parameter in parameters:
+            name, default = parameter.name, parameter.default
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-                problems.append(f"parameter {parameter.name!r} is {parameter.kind.description}")
-            elif parameter.name not in hints:
-                problems.append(f"parameter {parameter.name!r} has no type")
+                problems.append(f"parameter {name!r} is {parameter.kind.description}")
+            elif name not in hints:
+                problems.append(f"parameter {name!r} has no type")
+            elif is_field(default):
+                members[name] = typing.Annotated[hints[name], default]
+            else:
+                members[name] = hints[name]
+                if default is not parameter.empty:
+                    optional.add(name)
         if problems:
             raise ValueError(f"{where}: {', '.join(problems)}; each must be typed and passable by name")
-        required = [p.name for p in parameters if p.default is p.empty]
-        return self.fields(target, {p.name: hints[p.name] for p in parameters}, required, where)
+        return self.fields(make, members, optional, where)
 
     def fields(
-        self, make: Callable[..., object], hints: Mapping[str, object], required: list[str], where: str
+        self, make: Callable[..., object], hints: Mapping[str, object], optional: set[str], where: str
     ) -> _Shape:
-        shapes = {key: self.shape(hint, f"{where}.{key}") for key, hint in hints.items()}
-        properties = {key: shape.schema for key, shape in shapes.items()}
+        names: dict[str, str] = {}
+        properties, converts, defaults = {}, {}, {}
+        for name, hint in hints.items():
+            fields = list(filter(is_field, getattr(hint, "__metadata__", ())))
+            key = key_of(name, fields, f"{where}.{name}")
+            if names.setdefault(key, name) != name:
+                raise ValueError(f"{where}: {names[key]!r} and {name!r} both have the key {key!r}")
+            properties[key], converts[key] = self.shape(hint, f"{where}.{name}")
+            for field in fields:
+                if name not in optional and not field.is_required():
+                    defaults[name] = field
+        required = [key for key, name in names.items() if name not in optional and name not in defaults]
+
+        def convert(value: dict[str, Any], memo: _Memo) -> object:
+            arguments = {}
+            for key, item in value.items():
+                try:
+                    arguments[names[key]] = converts[key](item, memo)
+                except Exception as error:
+                    raise _rejection(error, key) from None
+            try:
+                for name, field in defaults.items():
+                    if name not in arguments:
+                        arguments[name] = default_of(field, arguments)
+                return make(**arguments)
+            except Exception as error:
+                raise _Rejection(error, is_final=True) from None
+
         return _Shape(
             {"type": "object", "properties": properties, "required": required, "additionalProperties": False},
-            lambda value, memo: make(**{key: shapes[key].convert(item, memo) for key, item in value.items()}),
+            convert,
         )

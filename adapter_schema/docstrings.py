@@ -1,6 +1,8 @@
 """Read a function's description, and its parameters', from a Google, Sphinx or NumPy docstring."""
 
 import re
+from collections.abc import Mapping
+from functools import lru_cache
 
 _PARAMETER_TITLES = "Args|Arguments|Parameters|Params|Keyword Args|Keyword Arguments|Other Parameters"
 _OTHER_TITLES = "Returns?|Yields?|Raises|Examples?|Notes?|Warnings?|See Also|Attributes|References|Todo"
@@ -11,7 +13,8 @@ _SECTION_START = (
 )
 
 
-def read_docstring(docstring: str) -> tuple[str, dict[str, str]]:
+@lru_cache(4096)
+def read_docstring(docstring: str) -> tuple[str, Mapping[str, str]]:
     """The text before the first section, and each parameter's description."""
     description, *sections = re.split(_SECTION_START, docstring)
     notes: list[tuple[str, str]] = []

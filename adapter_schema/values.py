@@ -4,7 +4,7 @@ import json
 import math
 import types
 import typing
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -30,12 +30,13 @@ class Failure(NamedTuple):
         return Failure(self.value, self.reason, self.expected, self.is_constant, (key, *self.path))
 
     def __str__(self) -> str:
-        steps = [f".{clip(key)}" if _is_name(key) else f"[{show(key)}]" for key in self.path]
-        path = "".join(steps)
-        if len(path) > 120:
-            path = f"{path[:40]}...{path[-77:]}"
         reason = self.reason or f"is not {' or '.join(self.expected)}"
-        return f"${path}: {show(self.value)} {clip(reason, 200)}"
+        return f"{show_path(self.path)}: {show(self.value)} {clip(reason, 200)}"
+
+
+def show_path(keys: Iterable[str | int]) -> str:
+    path = "".join(f".{clip(key)}" if _is_name(key) else f"[{show(key)}]" for key in keys)
+    return f"${path}" if len(path) <= 120 else f"${path[:40]}...{path[-77:]}"
 
 
 def _is_name(key: object) -> typing.TypeGuard[str]:
@@ -80,8 +81,13 @@ def exact(number: float) -> float:
     return int(Decimal(repr(number))) if type(number) is float and abs(number) >= 2**53 else number
 
 
-def ratio(number: float) -> tuple[int, int]:
+def _ratio(number: float) -> tuple[int, int]:
     return (Decimal(repr(number)) if type(number) is float else number).as_integer_ratio()
+
+
+def is_multiple(number: float, step: float) -> bool:
+    (numerator, denominator), (step_numerator, step_denominator) = _ratio(number), _ratio(step)
+    return numerator * step_denominator % (denominator * step_numerator) == 0
 
 
 def is_integer(value: object) -> bool:

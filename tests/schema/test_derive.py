@@ -11,7 +11,7 @@ from decimal import Decimal
 from typing import Annotated, Any, ClassVar, Literal, NewType, NotRequired, TypedDict
 from uuid import UUID
 
-from adapter_schema import build, checker, describe_function, schema_of
+from adapter_schema import build, checker, describe_function, fit, schema_of
 
 try:
     import pydantic
@@ -52,12 +52,6 @@ def holding(hint):
     return make_dataclass("Holder", [("item", hint)])
 
 
-def load(source, value):
-    if problem := checker(schema_of(source))(value):
-        raise ValueError(problem)
-    return build(source, value)
-
-
 class Dataclasses(unittest.TestCase):
     def test_a_dict_passes_through(self):
         schema, value = {"type": "array"}, [1.0]
@@ -65,7 +59,7 @@ class Dataclasses(unittest.TestCase):
         self.assertIs(build(schema, value), value)
 
     def test_other_sources_are_refused(self):
-        for source in (None, "{}", int, Point(1), list[Point], []):
+        for source in (None, "{}", bytes, Point(1), [Point], 3):
             self.assertRaises(ValueError, schema_of, source)
 
     def test_nested_types_are_inlined(self):
@@ -111,8 +105,8 @@ class Dataclasses(unittest.TestCase):
         ]:
             with self.subTest(hint=hint):
                 holder = holding(hint)
-                self.assertEqual(repr(load(holder, {"item": value}).item), repr(built))
-                self.assertRaises(ValueError, load, holder, {"item": unfitting})
+                self.assertEqual(repr(fit(holder, {"item": value}).item), repr(built))
+                self.assertRaises(ValueError, fit, holder, {"item": unfitting})
 
     def test_unsupported_types_name_the_field(self):
         for hint in (
@@ -140,16 +134,16 @@ class Dataclasses(unittest.TestCase):
                 self.total = 12 // count
 
         self.assertEqual(list(schema_of(Order)["properties"]), ["count", "parts"])
-        self.assertEqual(load(Order, {"count": 1, "parts": [{"count": 4}]}).parts[0].total, 3)
+        self.assertEqual(fit(Order, {"count": 1, "parts": [{"count": 4}]}).parts[0].total, 3)
         with self.assertRaisesRegex(ValueError, "Order rejected.*by zero") as caught:
-            load(Order, {"count": 0})
+            fit(Order, {"count": 0})
         self.assertIsInstance(caught.exception.__cause__, ZeroDivisionError)
 
     def test_recursive_union_picks_each_member(self):
         value, built = 1, 1
         for cls, kind in [(Product, "product"), (Sum, "sum")] * 20:
             value, built = {"terms": [value], "kind": kind}, cls([built], kind)
-        self.assertEqual(load(Sum, value), built)
+        self.assertEqual(fit(Sum, value), built)
         self.assertEqual(schema_of(Sum)["type"], "object")
 
 
@@ -167,19 +161,15 @@ class Pydantic(unittest.TestCase):
             fee=(Decimal, pydantic.Field(gt=0, max_digits=5, decimal_places=2)),
         )
         value = {"pet": {"kind": "dog"}, "day": "2031-05-06", "room": [1, "red"], "fee": "9.50"}
-        built = load(visit, value)
+        built = fit(visit, value)
         self.assertEqual((type(built.pet), built.day, built.room), (dog, date(2031, 5, 6), (1, Colour.RED)))
         with self.assertRaisesRegex(ValueError, r"Visit rejected the value: \$\.day: "):
-            load(visit, value | {"day": "soon"})
+            fit(visit, value | {"day": "soon"})
 
     def test_bound_on_a_union(self):
         problem = checker(schema_of(pydantic.create_model("Dose", mg=(int | float, pydantic.Field(gt=0)))))
         self.assertIsNone(problem({"mg": 0.5}))
         self.assertEqual(problem({"mg": 0}), "$.mg: 0 is not greater than 0")
-
-    def test_constraints_on_a_dataclass_are_not_dropped(self):
-        with self.assertRaisesRegex(ValueError, r"Holder\.item"):
-            schema_of(holding(Annotated[int, pydantic.Field(gt=0)]))
 
 
 class Functions(unittest.TestCase):
