@@ -32,7 +32,7 @@ from adapter_wire.features import (
 from adapter_wire.http.address import request_headers
 from adapter_wire.http.client import HttpTransport
 from adapter_wire.images import load_image, media_type, to_base64
-from adapter_wire.json_text import dig, dump_json, load_json
+from adapter_wire.json_text import dig, dump_json, load_json, positive
 from adapter_wire.late import LOADING
 from adapter_wire.messages import Message, Partial, Tool, ToolCall
 from adapter_wire.observers import Observer, Operation, Outcome, checked_observers, listening, tell
@@ -48,6 +48,7 @@ from adapter_wire.reply import (
     Reply,
     over_limit,
 )
+from adapter_wire.rounds import Round, at
 from adapter_wire.server_errors import error_in, read_error
 from adapter_wire.servers.cache import Description, ServerCache
 from adapter_wire.servers.identify import backend_of
@@ -339,8 +340,8 @@ def _check_messages(given: Any) -> list[Message]:
         given = (("user", given),)
     _check_sequence("messages", given)
     messages: list[Message] = []
-    call_ids: set[str] = set()
-    for turn in given:
+    round: Round | None = None
+    for place, turn in enumerate(given):
         try:
             message = _as_message(turn)
             if message.role not in _ROLES:
@@ -349,7 +350,7 @@ def _check_messages(given: Any) -> list[Message]:
                 raise ValueError("only the first turn may be the system's")
             _check_text("text", message.text)
             if message is turn or message.role == "tool" or len(turn) > 2:
-                _check_attachments(message, call_ids)
+                _check_attachments(message)
                 if message.images:  # read once, as a pipe cannot be read again
                     message = replace(message, images=[load_image(image) for image in message.images])
             if _is_blank(message.text) and not (
@@ -357,8 +358,20 @@ def _check_messages(given: Any) -> list[Message]:
             ):
                 raise ValueError("the text is blank")
         except ValueError as error:
-            raise ValueError(f"messages[{len(messages)}]: {error}") from None
+            raise at(place, error) from None
+        if message.role == "tool":
+            round = round or Round()
+            round.results.append((place, message))
+            continue
+        if round and (round.results or message.role != "assistant"):
+            messages += round.in_call_order()
+            round = None
+        if message.tool_calls:
+            round = round or Round()
+            round.add_calls(place, message.tool_calls)
         messages.append(message)
+    if round:
+        messages += round.in_call_order()
     if not messages or messages[-1].role not in ("user", "tool"):
         raise ValueError("messages: the last turn must be the user's or a tool's")
     return messages
@@ -378,7 +391,7 @@ def _as_message(turn: Any) -> Message:
     return Message(role, text)
 
 
-def _check_attachments(message: Message, call_ids: set[str]) -> None:
+def _check_attachments(message: Message) -> None:
     if message.images != ():
         _check_sequence("images", message.images)
         if message.role != "user":
@@ -395,12 +408,8 @@ def _check_attachments(message: Message, call_ids: set[str]) -> None:
             raise ValueError("tool_calls: expected ToolCalls that have ids")
         _check_text("a tool call's name", call.name)
         _check_object("a tool call's arguments", call.arguments)
-        call_ids.add(call.id)
-    if message.role != "tool":
-        if message.tool_call_id is not None or message.error:
-            raise ValueError("only a tool's turn can answer a call")
-    elif not isinstance(message.tool_call_id, str) or message.tool_call_id not in call_ids:
-        raise ValueError("a tool's turn must answer an earlier call; make it with call.reply(text)")
+    if message.role != "tool" and (message.tool_call_id is not None or message.error):
+        raise ValueError("only a tool's turn can answer a call")
 
 
 def _check_stop(given: Any) -> tuple[str, ...]:
@@ -916,7 +925,11 @@ class OllamaChatAdapter(Adapter):
             reply.ended = True
             reply.set_finish(event.get("done_reason"))
             reply.set_model(event.get("model"))
-            reply.set_counts(input=event.get("prompt_eval_count"), output=event.get("eval_count"))
+            reply.set_counts(
+                input=event.get("prompt_eval_count"),
+                output=event.get("eval_count"),
+                cached=event.get("prompt_eval_cached_count"),
+            )
 
     def read_whole(self, document: Any, reply: Reply) -> None:
         if document["message"] is None:
@@ -1037,7 +1050,18 @@ class OpenAICompatibleAdapter(Adapter):
         reply.set_finish(choice.get("finish_reason"))
         reply.set_model(document.get("model"))
         if (usage := document.get("usage")) is not None:
-            reply.set_counts(input=usage.get("prompt_tokens"), output=usage.get("completion_tokens"))
+            self._read_usage(usage, reply)
+
+    def _read_usage(self, usage: Any, reply: Reply) -> None:
+        read, written, total = map(usage.get, ("prompt_tokens", "completion_tokens", "total_tokens"))
+        cached = dig(usage, "prompt_tokens_details", "cached_tokens")
+        thinking = dig(usage, "completion_tokens_details", "reasoning_tokens")
+        if positive(read) and positive(total) and type(written) is int and written >= 0:
+            # xAI and Gemini count thinking in the total alone. Some gateways do that with cached input.
+            apart = total - read - written
+            if apart > 0 and (apart == thinking or (thinking is None and apart != cached)):
+                written += apart
+        reply.set_counts(input=read, output=written, cached=cached, thinking=thinking)
 
 
 _PLAIN_KEYS = frozenset({"role", "content"})
@@ -1137,7 +1161,8 @@ class AnthropicCompatibleAdapter(Adapter):
         elif kind == "message_start":
             reply.set_model(event["message"].get("model"))
             # The output count here is a placeholder, and must not stand if no later one comes.
-            self._read_usage({**(event["message"].get("usage") or {}), "output_tokens": None}, reply)
+            unknown = {"output_tokens": None, "output_tokens_details": None}
+            self._read_usage({**(event["message"].get("usage") or {}), **unknown}, reply)
         elif kind == "message_delta":
             reply.set_finish((event.get("delta") or {}).get("stop_reason"))
             self._read_usage(event.get("usage"), reply)
@@ -1178,6 +1203,7 @@ class AnthropicCompatibleAdapter(Adapter):
                 cache_read=usage.get("cache_read_input_tokens"),
                 cache_write=usage.get("cache_creation_input_tokens"),
                 output=usage.get("output_tokens"),
+                thinking=dig(usage, "output_tokens_details", "thinking_tokens"),
             )
 
 

@@ -127,24 +127,55 @@ class Reply:
         if type(name) is str and name:
             self.model = name
 
-    def set_counts(self, **counts: object) -> None:
-        """Take running totals: `output`, and `input` with any other parts that add up to the input."""
+    def set_counts(
+        self,
+        *,
+        input: object = None,
+        output: object = None,
+        cache_read: object = None,
+        cache_write: object = None,
+        cached: object = None,
+        thinking: object = None,
+    ) -> None:
+        """Take running totals.
+
+        `cache_read` and `cache_write` are input that `input` leaves out. `cached` is a share of `input`, and
+        `thinking` a share of `output`: nothing rests on those two, so an odd one is only unknown.
+        """
+        totals = {"input": input, "output": output, "cache_read": cache_read, "cache_write": cache_write}
         given = {}
-        for name, count in counts.items():
+        for name, count in totals.items():
             if type(count) is int and count >= 0:
                 given[name] = count
             elif count is not None:
                 raise Fault("malformed", f"the {name} token count is {count!r}")
-        if not any(given.values()):  # zeros are a placeholder, and replace nothing
+        total = sum(given.values())
+        if total and total == given.get("output"):  # the zeros beside it are placeholders
+            given, cached = {"output": total}, None
+        for name, count in (("cached", cached), ("thinking", thinking)):
+            if type(count) is int and count >= 0:
+                given[name] = count
+        if not total:  # zeros alone are a placeholder, and replace nothing
             given.update(self.counts)
-        elif sum(given.values()) == given.get("output"):
-            given = {"output": given["output"]}
         self.counts.update(given)
 
     def token_counts(self) -> tuple[int | None, int | None]:
+        """The whole input, cached tokens included, and the whole output."""
         counts = self.counts
-        output = counts.get("output")
-        return (sum(counts.values()) - (output or 0) if "input" in counts else 0) or None, output
+        if "input" not in counts:
+            return None, counts.get("output")
+        whole_input = counts["input"] + counts.get("cache_read", 0) + counts.get("cache_write", 0)
+        return whole_input or None, counts.get("output")
+
+    @property
+    def cached_tokens(self) -> int | None:
+        """How much of the input was read from the server's cache, if it said."""
+        return self.counts.get("cached", self.counts.get("cache_read"))
+
+    @property
+    def thinking_tokens(self) -> int | None:
+        """How much of the output was thinking, if the server said."""
+        return self.counts.get("thinking")
 
     def start_call(self, index: object, call_id: object, name: object, arguments: object) -> CallDraft:
         """Begin a tool call. `arguments` is an object, JSON text or the start of it, or None."""

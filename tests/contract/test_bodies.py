@@ -47,8 +47,10 @@ def turns(format, messages, server="generic"):
     return sent
 
 
-def earlier_turn(format, server="generic", **attachments):
-    return turns(format, [Message("assistant", "Yes", **attachments), Message("user", "Hi")], server)[0]
+def earlier_turn(format, server, **fields):
+    said = Message("assistant", "Yes", **fields)
+    results = [call.reply("Done") for call in said.tool_calls]
+    return turns(format, [said, *results, Message("user", "Hi")], server)[0]
 
 
 def speaking(format, **dialect):
@@ -231,8 +233,8 @@ class BodyRules(Rules):
             turns(NATIVE, [asked, NOW.reply("Noon"), PARIS.reply("17")]),
             [
                 {"role": "assistant", "content": "", "tool_calls": calls},
-                {"role": "tool", "content": "Noon", "tool_name": "clock", "tool_call_id": "b"},
                 {"role": "tool", "content": "17", "tool_name": "weather", "tool_call_id": "a"},
+                {"role": "tool", "content": "Noon", "tool_name": "clock", "tool_call_id": "b"},
             ],
         )
 

@@ -144,7 +144,6 @@ class RequestRules(Rules):
             self.assert_invalid("messages: the last turn must be the user's or a tool's", check, messages)
 
     def test_a_wrong_turn_is_named_by_its_place(self):
-        no_call = "a tool's turn must answer an earlier call"
         not_assistant = "only the assistant's turns can have tool calls or thinking"
         for turn, why in (
             ("Hi", "expected a (role, text) pair, a dict or a Message, not str"),
@@ -175,9 +174,6 @@ class RequestRules(Rules):
             (calling(ToolCall("b", "clock", "{}")), "a tool call's arguments: expected a JSON object"),
             (Message("user", "Hi", tool_call_id="a"), "only a tool's turn can answer a call"),
             (Message("user", "Hi", error=True), "only a tool's turn can answer a call"),
-            (("tool", "17"), no_call),
-            (Message("tool", "17", tool_call_id="unasked"), no_call),
-            (Message("tool", "17", tool_call_id=["a"]), no_call),
         ):
             with self.subTest(turn):
                 self.assert_invalid(f"messages[1]: {why}", check, [calling(PARIS), turn, ("user", "Hi")])
