@@ -11,6 +11,7 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
 from adapter_tools import manifest, matrix  # noqa: E402
+from lab import servers  # noqa: E402
 
 OLLAMA_MODELS = ("smollm2-135m", "smollm2-360m", "smollm2-135m-think", "smollm2-135m-tools")
 SMALL_MODEL = "smollm2-135m-ctx256"
@@ -37,6 +38,9 @@ MANIFESTS = (
     ("llama-server", PROBE, "evidence/llama-server.manifest.json"),
     ("llama-server", (*AT_SMALL_URL, *PROBE_SMALL), "evidence/llama-server-ctx256.manifest.json"),
 )
+SLOTS_MODEL = "smollm2-135m-slots"
+SLOTS_PROBES = ("n", "completions", "completions_n", "embeddings", "embeddings_tokens")
+SLOTS_MANIFEST = "evidence/llama-server-slots.manifest.json"
 PAGE = ROOT / "docs/capabilities.md"
 # Each model, and the probes that it is there to show. None named means all.
 TABLES = {
@@ -44,12 +48,14 @@ TABLES = {
     "smollm2-135m-think": ("thinking", "thinking_off"),
     "smollm2-135m-tools": ("tools", "tool_choice", "tool_choice_required"),
     SMALL_MODEL: ("tools", "context_overflow"),
+    SLOTS_MODEL: SLOTS_PROBES,
 }
 
 
 def page_with_matrix() -> str:
     """The capabilities page, with the matrix that the committed manifests give."""
-    measured = [each for _, _, path in MANIFESTS for each in manifest.load(ROOT / path)]
+    paths = [*(path for _, _, path in MANIFESTS), SLOTS_MANIFEST]
+    measured = [each for path in paths for each in manifest.load(ROOT / path)]
     tables = "\n\n".join(
         matrix.markdown([each for each in measured if each.provenance.model == model], probes)
         for model, probes in TABLES.items()
@@ -66,6 +72,13 @@ def _run(*arguments: str) -> None:
         sys.exit(status)
 
 
+def probe_two_slots() -> None:
+    """No other command needs this server, so lab/run.py does not start it."""
+    with servers.llama_server(*servers.SLOTS_FLAGS) as server:
+        chosen = (f"--model={SLOTS_MODEL}", *(f"--probe={name}" for name in SLOTS_PROBES))
+        _run("adapters.py", "probe", "--base-url", server.url, *chosen, "--out", SLOTS_MANIFEST)
+
+
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="?", choices=("recordings", "manifests"), help="default: both")
@@ -79,6 +92,7 @@ def main() -> None:
     if only != "recordings":
         for server, probe, path in MANIFESTS:
             _run("lab/run.py", "--server", server, "--", *probe, "--out", path)
+        probe_two_slots()
         PAGE.write_text(page_with_matrix(), "utf-8")
 
 

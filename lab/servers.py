@@ -18,6 +18,12 @@ MAIN_FLAGS = (
     *("--jinja", "--chat-template-file", models.JINJA_TEMPLATE),
 )
 SMALL_FLAGS = (*_WEIGHTS, "--alias", "smollm2-135m-ctx256", "--ctx-size", "256", "--parallel", "1")
+# Two slots allow two choices, and the embeddings endpoint needs its flag and a way to pool.
+SLOTS_FLAGS = (
+    *_WEIGHTS,
+    *("--alias", "smollm2-135m-slots", "--ctx-size", "2048", "--parallel", "2"),
+    *("--embeddings", "--pooling", "mean"),
+)
 ROUTER_FLAGS = ("--models-dir", ".", "--ctx-size", "2048", "--parallel", "1")
 
 

@@ -5,6 +5,8 @@ import unittest
 
 from adapter_tools import manifest, probe
 from adapters import AdapterError, from_env
+from lab import servers
+from lab.record import SLOTS_MODEL, SLOTS_PROBES
 from tests.support import evidence
 from tests.support.evidence import LLAMA, MODEL, OPENAI
 
@@ -47,6 +49,12 @@ class Probe(unittest.TestCase):
         server = f"{LLAMA}-ctx256" if self.server == LLAMA else None
         url = os.environ["ADAPTER_LAB_SMALL_URL"]
         self.check(f"{MODEL}-ctx256", "tools", "context_overflow", server=server, base_url=url)
+
+    def test_two_slots_and_embeddings(self):
+        if self.server != LLAMA:
+            self.skipTest("only llama-server has these flags")
+        with servers.llama_server(*servers.SLOTS_FLAGS) as slots:
+            self.check(SLOTS_MODEL, *SLOTS_PROBES, server=f"{LLAMA}-slots", base_url=slots.url)
 
     def test_a_missing_model_fails_the_run(self):
         with self.assertRaises(AdapterError) as raised:
