@@ -112,3 +112,8 @@ def escaped_limit(name: str, ending: Ending) -> bool:
 def is_not_served(ending: Ending) -> bool:
     """Whether the server has no such endpoint at all: a bare 404, a 405 or a 501."""
     return isinstance(ending, AdapterError) and (ending.reason == "wrong_path" or ending.status == 501)
+
+
+def is_crash(ending: Ending) -> bool:
+    """Whether it is a 500 that names no cause, which some servers give for any field that they lack."""
+    return isinstance(ending, AdapterError) and (ending.reason, ending.status) == ("server_error", 500)

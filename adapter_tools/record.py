@@ -9,7 +9,7 @@ from typing import Any
 from adapters import ADAPTERS, Adapter, AdapterError
 
 from . import provenance
-from .cases import CASES, INTERRUPTED, Case, ask, is_not_served
+from .cases import CASES, INTERRUPTED, Case, Ending, ask, is_crash, is_not_served
 from .files import StrPath
 from .progress import Progress, silent
 from .recording import Recorder
@@ -26,12 +26,14 @@ def record(
     interrupt: Sequence[str] = (),
     progress: Progress = silent,
     not_served: Callable[[str], None] = silent,
+    crashed: Callable[[str], None] = silent,
     **settings: Any,
 ) -> int:
     """Record `cases` through `formats`, by default all that apply. A failed run writes nothing.
 
     `interrupt` is a command that kills the server's runner, and `settings` go to each adapter.
-    `not_served` is told each format that the server turns out to lack. Returns the number of rows.
+    `not_served` is told each format that the server turns out to lack, and `crashed` each case that it
+    answers with a 500 while a plain request works. Returns the number of rows.
     """
     if INTERRUPTED in cases and not interrupt:
         raise ValueError(f"the case {INTERRUPTED} needs --interrupt COMMAND")
@@ -54,7 +56,8 @@ def record(
         for done, (model, name, adapter) in enumerate(steps):
             if adapter not in served:
                 continue
-            progress(done, len(steps), f"{model} {name} {adapter.name}")
+            progress(done, len(steps), label := f"{model} {name} {adapter.name}")
+            warmed = None
             if name != INTERRUPTED:
                 warmed = ask(adapter, model, CASES[name])  # text at temperature 0 can differ on a cold cache
                 if adapter in unproven and is_not_served(warmed) and len(served) > 1:
@@ -64,7 +67,13 @@ def record(
                 if not isinstance(warmed, AdapterError) or warmed.status:
                     unproven.discard(adapter)
             # A new adapter knows nothing, so every look-up that this case needs goes on the record.
-            _record_case(recorder, type(adapter)(transport=recorder, **settings), model, name, interrupt)
+            recorded = type(adapter)(transport=recorder, **settings)
+            ending = _record_case(recorder, recorded, model, name, interrupt)
+            if warmed is not None and is_crash(warmed) and is_crash(ending):
+                _raise_if_down(adapter, model)
+                crashed(label)
+            elif isinstance(ending, AdapterError) and _spoils_the_run(CASES[name], ending):
+                raise ending
         progress(len(steps), len(steps), "")
     finally:
         recorder.close()
@@ -92,16 +101,19 @@ def _steps(
 
 def _record_case(
     recorder: Recorder, adapter: Adapter, model: str, name: str, interrupt: Sequence[str]
-) -> None:
+) -> Ending:
     def kill() -> None:
         if subprocess.run(interrupt, check=False).returncode:
             raise ValueError(f"the interrupt command failed: {' '.join(interrupt)}")
 
     recorder.labels = {"model": model, "adapter": adapter.name, "case": name}
     recorder.labels["mapping_version"] = adapter.mapping_version
-    ending = ask(adapter, model, CASES[name], midway=kill if name == INTERRUPTED else None)
-    if isinstance(ending, AdapterError) and _spoils_the_run(CASES[name], ending):
-        raise ending
+    return ask(adapter, model, CASES[name], midway=kill if name == INTERRUPTED else None)
+
+
+def _raise_if_down(adapter: Adapter, model: str) -> None:
+    if isinstance(control := ask(adapter, model, CASES["complete"]), AdapterError):
+        raise control
 
 
 def _spoils_the_run(case: Case, error: AdapterError) -> bool:

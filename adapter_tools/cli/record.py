@@ -6,6 +6,7 @@ import shlex
 import sys
 from argparse import ArgumentParser, Namespace
 
+from adapter_wire.redaction import one_line
 from adapters import ADAPTERS, OpenAICompatibleAdapter
 
 from ..cases import CASES, INTERRUPTED
@@ -36,6 +37,7 @@ def run(arguments: Namespace) -> int:
         interrupt=interrupt,
         progress=show_progress,
         not_served=_say_not_served,
+        crashed=_say_crashed,
         **settings,
     )
     print(f"wrote {rows} rows to {arguments.out}")
@@ -44,3 +46,7 @@ def run(arguments: Namespace) -> int:
 
 def _say_not_served(api: str) -> None:
     print(f"the server does not have {api}", file=sys.stderr)
+
+
+def _say_crashed(label: str) -> None:
+    print(one_line(f"recorded an HTTP 500 for {label}; a plain request still works"), file=sys.stderr)

@@ -7,13 +7,15 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from adapter_wire.decoder import FRAMINGS
 from adapter_wire.json_text import dig, load_json, positive
 from adapter_wire.profiles import NATIVE
 from adapter_wire.server_errors import error_in, read_error
 from adapters import Adapter, AdapterError, ChatRequest, result, validate
+
+from ..cases import is_crash
 
 # Many continuations are about as likely as each other, so any change to the sampler shows in a few tokens.
 _OPEN_ENDED = ChatRequest("Invent a strange sentence out of thirty random, unrelated words.", 20)
@@ -22,6 +24,7 @@ _CONCESSIONS: tuple[dict[str, Any], ...] = ({}, {"think": None}, {"think": None,
 _REFUSALS = ("invalid_request", "unsupported", "context_overflow")
 _THINKING_ALLOWANCE = 1024
 _REPEATS = 3
+_T = TypeVar("_T")
 
 
 class RequestRefused(Exception):
@@ -104,6 +107,7 @@ class ProbeSession:
         self.dialect = self.profile.dialect(adapter.name)
         #: The states found so far, for probes that build on another.
         self.states: dict[str, str] = {}
+        self._accepted: dict[str, Any] | None = None
         #: Tokens to add to a limit when the probe needs an answer, and thinking would come first.
         self.thinking_allowance = _THINKING_ALLOWANCE if self._settle().thought else 0
 
@@ -111,9 +115,12 @@ class ProbeSession:
         for concession in _CONCESSIONS:
             self._plain = replace(_OPEN_ENDED, top_p=self.profile.default_top_p, **concession)
             try:
-                return self.ask()
+                reply = self.ask()
             except RequestRefused as refusal:
                 error = refusal.error
+            else:
+                self._accepted = self.body()
+                return reply
         raise error
 
     def body(self, *, stream: bool = False, **changes: Any) -> dict[str, Any]:
@@ -139,6 +146,34 @@ class ProbeSession:
             return self.send(body)
 
     def send(self, body: Mapping[str, Any]) -> ProbeReply:
+        return self._telling_crashes_from_outages(lambda: self._send(body))
+
+    def post(self, path: str, **fields: Any) -> Any:
+        """The JSON from an endpoint other than chat, which a server may well lack."""
+        return self._telling_crashes_from_outages(lambda: self._post(path, fields))
+
+    def _telling_crashes_from_outages(self, exchange: Callable[[], _T]) -> _T:
+        """A bare 500 is a refusal if it comes again, with a good answer to the plain request in between."""
+        try:
+            return exchange()
+        except AdapterError as error:
+            if not is_crash(error):
+                raise
+            first = error
+        try:
+            if self._accepted is not None:
+                self._send(self._accepted)
+        except RequestRefused:
+            raise first from None
+        try:
+            exchange()
+        except AdapterError as again:
+            if is_crash(again):
+                raise RequestRefused(again) from None
+            raise
+        raise first
+
+    def _send(self, body: Mapping[str, Any]) -> ProbeReply:
         adapter = self.adapter
         response, is_stream = adapter.send(adapter.path, body), bool(body.get("stream"))
         with _refusals(body):
@@ -153,8 +188,7 @@ class ProbeSession:
         at_limit = _is_limit(reply.finish)
         return ProbeReply(text, thinking, tuple(called), at_limit, *reply.token_counts(), document, events)
 
-    def post(self, path: str, **fields: Any) -> Any:
-        """The JSON from an endpoint other than chat, which a server may well lack."""
+    def _post(self, path: str, fields: Mapping[str, Any]) -> Any:
         response = self.adapter.send(path, {"model": self.model, **fields})
         document = _document(response.body)
         if response.status != 200 or error_in(document):

@@ -162,8 +162,6 @@ class Failures(ProbeTest):
 
     def test_any_other_failure_gives_no_state(self):
         for entry in (
-            scripted_error(500, "the runner has stopped"),
-            scripted_error(500, "invalid memory address"),
             scripted_error(503, "logprobs is not supported while busy"),
             scripted_error(429, "slow down"),
             scripted_error(401, "who are you"),
@@ -173,6 +171,27 @@ class Failures(ProbeTest):
         ):
             with self.subTest(entry["body"]), self.assertRaisesRegex(AdapterError, "while probing logprobs"):
                 self.measure("logprobs", fault=scripted_fault_on("logprobs", entry))
+
+    def test_a_500_that_only_one_field_gets_is_a_rejection(self):
+        fault = scripted_fault_on("response_format", scripted_error(500, "Internal Server Error"))
+        found = self.measure("json_schema", "stream", fault=fault).probes
+        self.assertEqual(found["json_schema"], ("rejected", "HTTP 500: Internal Server Error"))
+        self.assertEqual(found["stream"].state, "ignored")
+
+    def test_a_500_for_a_missing_model_or_the_thinking_switch_does_not_end_the_run(self):
+        def crashing(body):
+            return (body["model"] != MODEL or "reasoning_effort" in body) and scripted_error(500, "")
+
+        found = self.measure("thinking_off", "model_name", fault=crashing).probes
+        self.assertEqual([each.state for each in found.values()], ["rejected", "unknown"])
+
+    def test_a_500_is_an_outage_if_the_plain_request_gets_it_too_or_it_does_not_come_again(self):
+        for is_down in (lambda: len(self.sent) > 1, lambda: len(self.sent) == 2, lambda: True):
+            self.sent.clear()
+            with self.assertRaisesRegex(AdapterError, "HTTP 500"):
+                self.measure(
+                    "logprobs", fault=lambda _, down=is_down: down() and scripted_error(500, "crash")
+                )
 
     def test_a_stream_that_dies_gives_no_state(self):
         with self.assertRaises(AdapterError) as raised:
@@ -211,7 +230,7 @@ class Command(ProbeTest):
 
     def test_a_failed_run_exits_1_and_writes_nothing(self):
         for chat, words, kind in (
-            (lambda body: scripted_error(500, "crash") if "n" in body else row(api=OPENAI), (), "http:"),
+            (lambda body: scripted_error(503, "busy") if "n" in body else row(api=OPENAI), (), "http:"),
             (lambda body: row("missing-model", OPENAI), (), "model_not_found:"),
             (lambda body: row(api=OPENAI), ("--api", OPENAI, "--api", NATIVE, "--probe", "stop"), "http:"),
             (lambda body: row(api=OPENAI), ("--api", NATIVE), "request: ollama-native has no probe"),
@@ -236,6 +255,9 @@ class RealServers(evidence.FileTest):
             (NEW, NATIVE, f"{MODEL}-think", "thinking_off", "supported"),
             (LLAMA, OPENAI, MODEL, "model_name", "ignored"),
             (LLAMA, OPENAI, MODEL, "logit_bias", "supported"),
+            (f"{LLAMA}-slots", OPENAI, f"{MODEL}-slots", "n", "supported"),
+            (f"{LLAMA}-slots", OPENAI, f"{MODEL}-slots", "completions_n", "supported"),
+            (f"{LLAMA}-slots", OPENAI, f"{MODEL}-slots", "embeddings", "supported"),
             (f"{LLAMA}-ctx256", OPENAI, f"{MODEL}-ctx256", "tools", "ignored"),
         ):
             with self.subTest(server=server, api=api, name=name):
