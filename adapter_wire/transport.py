@@ -18,6 +18,11 @@ class Address(NamedTuple):
     host: str
     port: int
     local: bool
+    #: The base URL's query. It goes on the wire with every request, and is shown nowhere.
+    query: str = ""
+
+    def __repr__(self) -> str:
+        return f"<Address {self.url()}>"
 
     @property
     def bracketed_host(self) -> str:

@@ -2,7 +2,7 @@
 
     python3 -m bench.fuzz http|framing|reply [-max_total_time=120] [other libFuzzer options]
 
-http holds the async reader to http.client, framing holds both stream framings to themselves however the
+http holds the response reader to http.client, framing holds both stream framings to themselves however the
 bytes are split, and reply lets nothing but a result or an AdapterError out of any format.
 """
 
@@ -23,7 +23,7 @@ with atheris.instrument_imports(include=["adapter_wire", "adapters", "http"]):
     from adapter_wire.decoder import FRAMINGS
     from adapters import ADAPTERS, AdapterError
     from tests.support.loopback import gist
-    from tests.wire.http.test_reader import BROKEN, USABLE, WELL_FORMED, check_agreement, split
+    from tests.wire.http.test_reader import BROKEN, COMPRESSED, USABLE, WELL_FORMED, check_agreement, split
 
 _CASES = [CASES["complete"], next(case for case in CASES.values() if case.request.tools)]
 #: The reply target's first byte picks one of these.
@@ -76,7 +76,7 @@ def _recorded_seeds() -> list[bytes]:
 
 
 TARGETS: dict[str, tuple[Callable[[bytes], None], Callable[[], list[bytes]]]] = {
-    "http": (fuzz_http, lambda: list((WELL_FORMED | USABLE | BROKEN).values())),
+    "http": (fuzz_http, lambda: list((WELL_FORMED | USABLE | COMPRESSED | BROKEN).values())),
     "framing": (fuzz_framing, _recorded_seeds),
     "reply": (fuzz_reply, _recorded_seeds),
 }

@@ -1,1 +1,1 @@
-"""Real HTTP: addresses, routes, pools, one response reader, and blocking and asyncio sockets."""
+"""Real HTTP. client.py is the way in; only blocking.py and aio.py differ between sync and async calls."""

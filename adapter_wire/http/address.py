@@ -7,9 +7,10 @@ import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from urllib.parse import quote, urlsplit
+from urllib.parse import parse_qsl, quote, urlsplit
 
 from .. import __version__
+from ..redaction import secrets_in
 from ..transport import Address, Headers
 
 _OLLAMA_PORT = 11434
@@ -20,6 +21,10 @@ _LOCAL_SUFFIXES = (".local", ".internal", ".localhost")
 _ENDPOINTS = ("/v1/chat/completions", "/chat/completions", "/v1/messages", "/api/chat", "/v1", "/api")
 # A base such as /api/paas/v4 or /v1beta/openai already has what stands in the place of /v1.
 _OWN_VERSION = r"/v[0-9][0-9a-z]*(/openai)?$"
+# Names that a key goes by in a query, besides those that it has as a header.
+_KEY_NAMES = r"(?i)^(sig|code|pass|pwd|jwt)$|signature|credential|passwd"
+# No version or name runs this long.
+_KEY_SHAPE = r"[0-9A-Za-z]{20}|.{32}"
 _BAD_HOST = "the host is neither a name nor an IP address; write host:port"
 _FRAMING_HEADERS = frozenset({"content-length", "transfer-encoding", "connection", "host"})
 
@@ -52,10 +57,11 @@ def _split(url: object) -> tuple[Address, str]:
     url = url.strip(_PADDING)
     if "@" in url:
         raise ValueError("credentials do not belong in the URL; pass api_key= or headers=")
-    if "?" in url or "#" in url:
-        raise ValueError("the URL cannot have a query or a fragment")
+    if "#" in url:
+        raise ValueError("the URL cannot have a fragment")
     if not url.isprintable() or " " in url:
         raise ValueError("the URL has a space or a control character in it")
+    url, _, query = url.partition("?")
     with suppress(ValueError):
         url = f"[{ipaddress.IPv6Address(url)}]"
     try:
@@ -75,8 +81,17 @@ def _split(url: object) -> tuple[Address, str]:
         raise ValueError("the URL has no host")
     host = _WILDCARDS.get(host, host).encode("idna").decode()
     default_port = {"": _OLLAMA_PORT, "http": 80, "https": 443}[parts.scheme]
-    address = Address(parts.scheme or "http", host, port or default_port, _is_local(host))
+    address = Address(parts.scheme or "http", host, port or default_port, _is_local(host), _keyless(query))
     return address, quote(re.sub("/+", "/", parts.path).rstrip("/"), safe="/%:+=,")
+
+
+def _keyless(query: str) -> str:
+    """Servers and proxies log a query and quote it in their errors, so a key in one cannot be kept secret."""
+    for name, value in parse_qsl(query.replace(";", "&"), keep_blank_values=True):
+        is_named_as_one = secrets_in([(name, value)]) or re.search(_KEY_NAMES, name)
+        if is_named_as_one or re.search(_KEY_SHAPE, name) or re.search(_KEY_SHAPE, value):
+            raise ValueError("the URL's query seems to hold a key; pass it as api_key= or in headers=")
+    return quote(query, safe="%&=+,;:/?")
 
 
 def _is_local(host: str) -> bool:

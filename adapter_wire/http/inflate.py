@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Mapping
 
 from .. import limits
 from ..faults import Fault, too_large
@@ -20,15 +19,15 @@ class Inflater:
         self._waiting = b""
         self._received = 0
 
-    def feed(self, data: bytes) -> bool:
-        """Take the next compressed bytes. False means that the body has ended."""
+    def feed(self, data: bytes) -> None:
         self._received += len(data)
         if self._received > limits.REPLY:
             raise too_large("the reply", limits.REPLY)
-        if not data and self._received and not self._stream.eof:
-            raise Fault("cut", "the compressed reply ended early")
         self._waiting = data
-        return bool(data)
+
+    def finish(self) -> None:
+        if self._received and not self._stream.eof:
+            raise Fault("cut", "the compressed reply ended early")
 
     def take(self) -> bytes:
         """The next inflated piece, or b"" when more must be fed."""
@@ -45,11 +44,11 @@ class Inflater:
         return b""
 
 
-def inflater_for(status: int, headers: Mapping[str, str]) -> Inflater | None:
-    encoding = headers.get("content-encoding", "").lower()
+def inflater_for(status: int, header: str) -> Inflater | None:
+    encoding = header.lower()
     if encoding in ("gzip", "x-gzip", "deflate"):
         return Inflater()
     if encoding in ("", "identity", "none", "utf-8") or status != 200:
         return None
-    message = f"the reply is encoded as {headers['content-encoding']!r}, which was not asked for"
+    message = f"the reply is encoded as {header!r}, which was not asked for"
     raise Fault("malformed", message, status=status)

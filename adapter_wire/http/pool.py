@@ -2,56 +2,47 @@
 
 from __future__ import annotations
 
-import select
 from collections import deque
-from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import partial
 from time import monotonic
-from typing import Generic, Protocol, TypeVar
+
+from .connection import Connection
 
 # llama-server, uvicorn and Node close after five idle seconds. Staying under that avoids the race.
 _IDLE_SECONDS = 4.0
 _MOST_IDLE = 128
 
 
-class Connection(Protocol):
-    def is_quiet(self) -> bool: ...
-
-    def close(self) -> None: ...
-
-
-C = TypeVar("C", bound=Connection)
-
-
-class Pool(Generic[C]):
+class Pool:
     """One server's idle connections. Single deque operations are atomic, so threads need no lock."""
 
     def __init__(self) -> None:
-        self._idle: deque[tuple[C, float]] = deque()
-        self._closed = False
+        self.closed = False
+        self._idle: deque[tuple[Connection, float]] = deque()
 
-    def take(self) -> C | None:
-        while True:
-            try:
-                connection, expires = self._idle.pop()
-            except IndexError:
-                return None
-            if monotonic() < expires and connection.is_quiet():
-                return connection
-            connection.close()
+    def take(self) -> Connection | None:
+        idle, now = self._idle, monotonic()
+        try:
+            while idle[0][1] <= now:  # light traffic after a burst would never get down to these
+                idle.popleft()[0].close()
+            while True:
+                connection, expires = idle.pop()
+                if now < expires and connection.is_quiet():
+                    return connection
+                connection.close()
+        except IndexError:
+            return None
 
-    def give(self, connection: C, status: int, headers: Mapping[str, str]) -> None:
-        # Servers close after an error without saying so. A 404 is how they answer a look-up.
-        if status not in (200, 404) or len(self._idle) >= _MOST_IDLE:
+    def give(self, connection: Connection, idle_since: float, keep_alive: str | None) -> None:
+        if len(self._idle) >= _MOST_IDLE:
             connection.close()
             return
-        self._idle.append((connection, monotonic() + _idle_seconds(headers.get("keep-alive"))))
-        if self._closed:
+        self._idle.append((connection, idle_since + _idle_seconds(keep_alive)))
+        if self.closed:
             self.close()
 
     def close(self) -> None:
-        self._closed = True
+        self.closed = True
         with suppress(IndexError):
             while True:
                 self._idle.pop()[0].close()
@@ -62,12 +53,3 @@ def _idle_seconds(keep_alive: str | None) -> float:
         with suppress(ValueError):
             return min(_IDLE_SECONDS, 0.8 * float(keep_alive.partition("timeout=")[2].partition(",")[0]))
     return _IDLE_SECONDS
-
-
-def readability(descriptor: int) -> Callable[[], object]:
-    """Gives a test of whether an idle socket has something to say, which can only be that it is closing."""
-    if not hasattr(select, "poll"):  # Windows; elsewhere select() fails on high descriptors
-        return lambda: select.select([descriptor], [], [], 0)[0]
-    poller = select.poll()
-    poller.register(descriptor, select.POLLIN)
-    return partial(poller.poll, 0)

@@ -1,53 +1,44 @@
-"""How a request reaches its server, sync or async: proxy, addresses, TLS, and the bytes to send."""
+"""How a request reaches its server, sync or async: the bytes to send, and a connection to send them on."""
 
 from __future__ import annotations
 
+import errno
 import socket
-import ssl
-from collections.abc import Iterable
-from functools import cached_property
-from typing import Any, NamedTuple
-from urllib.parse import unquote, urlsplit
+from time import monotonic
+from typing import TYPE_CHECKING
 
 from ..faults import Fault
+from ..late import LOADING
 from ..redaction import secrets_in
 from ..transport import Address, Headers, HttpRequest
 from .address import is_global
+from .connection import READ_SIZE, Connection, Network
+from .exchange import Exchange
+from .proxy import Proxy, proxy_fault, proxy_for
+from .resolver import Resolver
 
-CONNECT_SECONDS = 10.0
-READ_SIZE = 2**16
-EXCHANGE_ERRORS = (OSError, EOFError, ValueError)
+if TYPE_CHECKING:
+    from ssl import SSLContext
 
-
-class Proxy(NamedTuple):
-    host: str
-    port: int
-    authorization: str  # a whole header line, or nothing
+_CONNECT_SECONDS = 10.0
+_NO_DESCRIPTORS = (errno.EMFILE, errno.ENFILE)
 
 
 class Route:
     """The way to one address. Proxy variables are read once, and only for a remote host."""
 
-    def __init__(self, address: Address) -> None:
-        self.address = address
-        self.proxy = None if address.local else _proxy_for(address)
-        self.secure = address.scheme == "https"
-        self.first_hop = self.proxy[:2] if self.proxy else (address.host, address.port)
+    def __init__(self, address: Address, ssl_context: SSLContext | None) -> None:
+        self._address = address
+        self._proxy = proxy = None if address.local else proxy_for(address)
+        self._secure = address.scheme == "https"
+        self._given_context = self._context = ssl_context
+        host, self._port = proxy[:2] if proxy else (address.host, address.port)
+        self._resolver = Resolver(host, self._port)
         self._has_exposed_connections = False
         self._last_headers: tuple[Headers, str] = (), ""
-        forwarded = self.proxy if not self.secure else None
+        forwarded = None if self._secure else proxy
         self._target_prefix = address.url() if forwarded else ""
         self._head = f"Host: {address.authority}\r\n{forwarded.authorization if forwarded else ''}"
-
-    @cached_property
-    def tls(self) -> ssl.SSLContext:
-        return ssl.create_default_context()
-
-    def tunnel_request(self) -> bytes | None:
-        if not (self.proxy and self.secure):
-            return None
-        target = f"{self.address.bracketed_host}:{self.address.port}"
-        return f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{self.proxy.authorization}\r\n".encode()
 
     def render(self, request: HttpRequest) -> list[bytes]:
         """One write for a small request; two for a large one, whose body is not worth copying."""
@@ -55,90 +46,97 @@ class Route:
         if given is not request.headers:  # an adapter passes the same ones every time
             headers = "".join([f"{name}: {value}\r\n" for name, value in request.headers])
             self._last_headers = request.headers, headers
-        length = f"Content-Length: {len(request.body)}\r\n" if request.body else ""
-        start = f"{request.method} {self._target_prefix}{request.path} HTTP/1.1\r\n"
+        path, body = request.path, request.body
+        if query := self._address.query:
+            path += ("&" if "?" in path else "?") + query
+        length = f"Content-Length: {len(body)}\r\n" if body else ""
+        start = f"{request.method} {self._target_prefix}{path} HTTP/1.1\r\n"
         head = f"{start}{self._head}{headers}{length}\r\n".encode()
-        return [head, request.body] if len(request.body) > READ_SIZE else [head + request.body]
-
-    def known_ips(self) -> list[str] | None:
-        """The first hop's addresses, where no resolver is needed to know them."""
-        host = self.first_hop[0]
-        if host == "localhost" or host.endswith(".localhost"):
-            return ["127.0.0.1", "::1"]
-        try:
-            is_global(host)
-        except ValueError:
-            return None
-        return [host]
-
-    def allowed_ips(self, ips: list[str], request: HttpRequest) -> list[str]:
-        """Those of `ips` that this request may be sent to: a key never crosses the internet in clear."""
-        if self.secure:
-            return ips
-        # Behind a proxy, the address that the key would end up at cannot be known.
-        private = [] if self.proxy else [ip for ip in ips if not is_global(ip)]
-        if not secrets_in(request.headers):
-            self._has_exposed_connections |= private != ips
-            return ips
-        if not private:
-            raise Fault("tls", f"a key is not sent to {self.address.host} over plain HTTP; use https")
-        return private
+        return [head, body] if len(body) > READ_SIZE else [head + body]
 
     def may_reuse(self, request: HttpRequest) -> bool:
         """Adapters can share a transport, and one without a key connects where a key may not go."""
         return not (self._has_exposed_connections and secrets_in(request.headers))
 
-    def connect_fault(self, error: Exception, out_of_time: bool) -> Fault:
-        if isinstance(error, TimeoutError) and out_of_time:
-            return Fault("timeout", "timed out while connecting")
-        if isinstance(error, ssl.SSLError):
-            return Fault("tls", f"TLS failed: {error}")
-        cause = getattr(error, "strerror", None) or str(error) or "no answer"
-        if self.proxy:
-            return _proxy_fault(f"cannot connect through {self.proxy.host}:{self.proxy.port}: {cause}")
+    async def connect(self, network: Network, request: HttpRequest, deadline: float) -> Connection:
+        try:
+            ips = self._resolver.known or await network.wait(self._resolver.look_up(), deadline - monotonic())
+        except TimeoutError:
+            message = "timed out while resolving the host"
+            raise Fault("timeout", message, advice="check the host's name, and DNS") from None
+        except OSError as error:
+            raise self._fault(error) from None
+        ips, limit = self._allowed(ips, request), min(deadline, monotonic() + _CONNECT_SECONDS)
+        try:
+            return await (self._dial_tls if self._secure else self._dial)(network, ips, limit)
+        except OSError as error:
+            if isinstance(error, TimeoutError) and limit == deadline:
+                raise Fault("timeout", "timed out while connecting") from None
+            raise self._fault(error) from None
+
+    def _allowed(self, ips: list[str], request: HttpRequest) -> list[str]:
+        """Those of `ips` that this request may be sent to: a key never crosses the internet in clear."""
+        if self._secure:
+            return ips
+        # Behind a proxy, the address that the key would end up at cannot be known.
+        private = [] if self._proxy else [ip for ip in ips if not is_global(ip)]
+        if not secrets_in(request.headers):
+            self._has_exposed_connections |= private != ips
+            return ips
+        if not private:
+            raise Fault("tls", f"a key is not sent to {self._address.host} over plain HTTP; use https")
+        return private
+
+    async def _dial(self, network: Network, ips: list[str], limit: float) -> Connection:
+        errors = []
+        for tried, ip in enumerate(ips):
+            share = max(limit - monotonic(), 0.001) / (len(ips) - tried)
+            try:
+                return await network.dial(ip, self._port, share)
+            except OSError as error:
+                errors.append(error)
+        raise errors[0]
+
+    async def _dial_tls(self, network: Network, ips: list[str], limit: float) -> Connection:
+        with LOADING:  # a fork must wait for OpenSSL's locks as well as for the import
+            from . import tls
+
+            context = self._context = self._context or tls.default_context()
+        plain = await self._dial(network, ips, limit)
+        try:
+            if self._proxy:
+                await self._open_tunnel(self._proxy, plain, limit)
+            connection = tls.TlsConnection(plain, context, self._address.host)
+            await connection.shake_hands(limit)
+        except BaseException:
+            plain.close()
+            raise
+        return connection
+
+    async def _open_tunnel(self, proxy: Proxy, plain: Connection, limit: float) -> None:
+        target = f"{self._address.bracketed_host}:{self._address.port}"
+        request = f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{proxy.authorization}\r\n"
+        exchange = Exchange(plain, None)
+        try:
+            await exchange.begin([request.encode()], limit)
+        except Fault as fault:
+            raise ConnectionError(fault.message) from None
+        if exchange.status != 200:
+            raise proxy_fault(f"the proxy refused the connection with HTTP {exchange.status}")
+
+    def _fault(self, error: OSError) -> Fault:
+        if error.errno in _NO_DESCRIPTORS:
+            self._context = self._given_context  # OpenSSL says nothing when it cannot open its CA file
+            return local_fault(error)
+        cause = error.strerror or str(error) or "no answer"
+        if self._proxy:
+            return proxy_fault(f"cannot connect through {self._proxy.host}:{self._proxy.port}: {cause}")
         action = "resolve the host" if isinstance(error, socket.gaierror) else "connect"
         return Fault("unreachable", f"cannot {action}: {cause}")
 
 
-def ips_of(resolved: Iterable[tuple[Any, ...]]) -> list[str]:
-    return list(dict.fromkeys(entry[4][0] for entry in resolved))
-
-
-def check_tunnel(status: int) -> None:
-    if status != 200:
-        raise _proxy_fault(f"the proxy refused the connection with HTTP {status}")
-
-
-def _proxy_fault(message: str) -> Fault:
-    return Fault("unreachable", message, advice="check the proxy variables, or name this host in NO_PROXY")
-
-
-def read_fault(error: Exception) -> Fault:
-    if isinstance(error, TimeoutError):
-        return Fault("timeout", "timed out waiting for the server")
-    if type(error) is ValueError:
-        return Fault("malformed", f"the reply is not valid HTTP: {error}")
-    return Fault("cut", "the connection was lost before the reply ended")
-
-
-def _proxy_for(address: Address) -> Proxy | None:
-    from base64 import b64encode
-    from urllib.request import getproxies, proxy_bypass
-
-    proxies = getproxies()
-    url = proxies.get(address.scheme) or proxies.get("all")
-    if not url or proxy_bypass(address.authority):
-        return None
-    try:
-        parts = urlsplit(url if "://" in url else "http://" + url)
-        host, port = (parts.hostname or "").encode("idna").decode(), parts.port or 80
-    except ValueError:
-        host = ""
-    if not host:
-        raise _proxy_fault(f"the proxy variable for {address.scheme} is not a valid URL")
-    if parts.scheme != "http":
-        raise _proxy_fault(f"a {parts.scheme} proxy cannot be used, only http")
-    if parts.username is None:
-        return Proxy(host, port, "")
-    login = b64encode(f"{unquote(parts.username)}:{unquote(parts.password or '')}".encode()).decode()
-    return Proxy(host, port, f"Proxy-Authorization: Basic {login}\r\n")
+def local_fault(error: OSError) -> Fault:
+    """A failure of this process, which says nothing about the server."""
+    advice = "make fewer calls at once, close what is no longer used, or raise the limit (ulimit -n)"
+    message = f"cannot open a connection: {error.strerror}"
+    return Fault("unreachable", message, advice=advice if error.errno in _NO_DESCRIPTORS else "")

@@ -22,6 +22,8 @@ from tests.support.loopback import (
     LoopbackCase,
     acall,
     chunk,
+    echo,
+    endless,
     head,
     http,
     outcome,
@@ -30,7 +32,6 @@ from tests.support.loopback import (
     scripted_whole,
 )
 from tests.wire import test_properties
-from tests.wire.http.test_limits import echo, endless
 
 from . import soak
 

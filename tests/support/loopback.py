@@ -18,6 +18,7 @@ import unittest
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from enum import Enum
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 from adapters import Adapter, AdapterError, ChatRequest, ChatResult
@@ -75,10 +76,10 @@ class Loopback:
         self._acceptor = threading.Thread(target=self._accept, daemon=True)
         self._acceptor.start()
 
-    def wait_until_idle(self) -> bool:
-        """Whether every connection ends soon."""
+    def wait_until_idle(self, but: int = 0) -> bool:
+        """Whether every connection ends soon, or all `but` so many."""
         with self._changed:
-            return self._changed.wait_for(lambda: not self._open, PATIENCE)
+            return self._changed.wait_for(lambda: len(self._open) <= but, PATIENCE)
 
     def close(self) -> None:
         self._closing = True
@@ -235,13 +236,24 @@ def scripted_chat(*texts: str) -> Callable[[Request], Script]:
     """A generic server: it says `texts` in any format, whole or streamed, and 404 to all else."""
 
     def script(request: Request) -> Script:
-        if not request.path.endswith(("/api/chat", "/chat/completions", "/messages")):
+        path = request.path.partition("?")[0]
+        if not path.endswith(("/api/chat", "/chat/completions", "/messages")):
             return http(b"404 page not found", 404)
         if request.json["stream"]:
-            return chunked(scripted_events(request.path, *texts))
-        return http(scripted_whole(request.path, "".join(texts)))
+            return chunked(scripted_events(path, *texts))
+        return http(scripted_whole(path, "".join(texts)))
 
     return script
+
+
+def echo(request: Request) -> Script:
+    """A generic server that says the last turn back."""
+    is_chat = request.method == "POST"
+    return scripted_chat(request.json["messages"][-1]["content"] if is_chat else "")(request)
+
+
+def endless(opening: bytes, filler: bytes) -> Callable[[Request], Script]:
+    return lambda request: chain([opening], repeat(filler * (2**16 // len(filler) + 1)))
 
 
 # The four ways to call

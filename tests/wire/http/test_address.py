@@ -1,4 +1,4 @@
-"""Base URLs and OLLAMA_HOST as people type them. Making an adapter opens no connection."""
+"""Base URLs, OLLAMA_HOST and headers as people type them."""
 
 import os
 import unittest
@@ -8,6 +8,8 @@ from adapters import AnthropicCompatibleAdapter as Anthropic
 from adapters import OllamaChatAdapter as Ollama
 from adapters import OpenAICompatibleAdapter as OpenAI
 from adapters import from_env
+from tests.support.loopback import http, scripted_chat
+from tests.support.network import KEY, SealedCase
 
 
 class Spellings(unittest.TestCase):
@@ -73,6 +75,8 @@ class Spellings(unittest.TestCase):
             "http://me:hunter2@box",
             "http://me:hunter2\N{FULLWIDTH COMMERCIAL AT}box",
             "http://box/?key=hunter2",
+            "http://box/#hunter2",
+            "?a=1",
             "http://box\\other",
             11434,
         ):
@@ -130,3 +134,38 @@ class LocalOrRemote(unittest.TestCase):
                 os.environ["ADAPTER_ALLOW_REMOTE"] = other
                 with self.subTest(other), self.assertRaisesRegex(ValueError, "ADAPTER_ALLOW_REMOTE"):
                     from_env()
+
+
+class Headers(SealedCase):
+    def test_what_could_split_a_request_is_refused_without_quoting_it(self):
+        for settings in (
+            {"api_key": "hunter2\r\nX-Other: 1"},
+            {"api_key": "hunter2\N{EN DASH}"},
+            {"api_key": b"hunter2"},
+            {"headers": {"X-Token": "hunter2\nX-Other: 1"}},
+            {"headers": {"X-Token": "hunter2\0"}},
+            {"headers": {"X-Token: hunter2": ""}},
+            {"headers": {"X-Count": 1}},
+            {"headers": {"content-length": "0"}},
+            {"headers": [("X-Token", "hunter2")]},
+        ):
+            with (
+                self.subTest(settings),
+                self.assertRaisesRegex(ValueError, "^(api_key|headers): (?!.*hunter2)"),
+            ):
+                OpenAI("127.0.0.1:1", **settings)
+
+    def test_a_raw_path_cannot_add_a_header_or_change_the_host(self):
+        server = self.serve(http(b""))
+        for path in ("/a HTTP/1.1\r\nX-Other: 1", ".other.example/", ""):
+            with self.subTest(path), self.assertRaisesRegex(ValueError, "^path: "):
+                self.connect(OpenAI, server.url).send(path)
+        self.assertEqual(server.connections, 0)
+
+    def test_the_callers_headers_replace_the_librarys_and_a_pasted_key_is_trimmed(self):
+        server = self.serve(scripted_chat("Tagus"))
+        self.agreed(
+            self.connect(Anthropic, server.url, api_key=f" {KEY}\r\n", headers={"user-agent": "mine"})
+        )
+        sent = {(each.headers["x-api-key"], each.headers["user-agent"]) for each in server.requests}
+        self.assertEqual(sent, {(KEY, "mine")})

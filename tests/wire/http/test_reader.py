@@ -1,18 +1,17 @@
-"""The async client's HTTP reader against http.client, on the same scripted bytes."""
+"""The response reader against http.client, on the same scripted bytes."""
 
+import gzip
 import http.client
 import io
 import random
 import unittest
+import zlib
 from itertools import pairwise
-from math import inf
 from types import SimpleNamespace
 from typing import NamedTuple
 
 from adapter_wire.faults import Fault
-from adapter_wire.http import blocking as http_sync
 from adapter_wire.http.reader import ResponseReader
-from adapter_wire.http.route import EXCHANGE_ERRORS, read_fault
 from adapters import OllamaChatAdapter
 from tests.support.loopback import CLOSE, LoopbackCase, as_bytes, chunk, outcome, scripted_whole
 
@@ -55,45 +54,51 @@ BROKEN = {
     "unknown coding": OK + b"Transfer-Encoding: gzip, chunked\r\n\r\n" + RIVER,
     "chunk size": OK + CHUNKS + b"2\r\nri\r\nver\r\n0\r\n\r\n",
     "negative chunk": OK + CHUNKS + b"2\r\nri\r\n-3\r\nver\r\n0\r\n\r\n",
+    "chunk longer than its size": OK + CHUNKS + b"2\r\nriXX3\r\nver\r\n0\r\n\r\n",
+    "chunk shorter than its size": OK + CHUNKS + b"3\r\nri\r\n3\r\nver\r\n0\r\n\r\n",
+    "bare LF after a chunk": OK + CHUNKS + b"5\r\nriver\n0\r\n\r\n",
+    "bare LF after a size": OK + CHUNKS + b"5\nriver\r\n0\r\n\r\n",
+    "chunks after the last": OK + CHUNKS + b"2\r\nri\r\n0\r\n3\r\nver\r\n0\r\n\r\n",
+    **{
+        f"chunk size {size}": OK + CHUNKS + size.encode() + b"\r\nriver\r\n0\r\n\r\n"
+        for size in ("0x5", "+5", "0_5", " 5", "5 5", "", "5;a\rb")
+    },
     "length of 5000 digits": OK + b"Content-Length: " + b"9" * 5000 + b"\r\n\r\n",
+}
+GZIP = gzip.compress(b"river", mtime=0)
+COMPRESSED = {
+    "gzip": OK + b"Content-Encoding: gzip\r\nContent-Length: %d\r\n\r\n" % len(GZIP) + GZIP,
+    "deflate to the close": OK + b"Content-Encoding: deflate\r\n\r\n" + zlib.compress(b"river"),
+    "two members in chunks": OK
+    + b"Content-Encoding: gzip\r\n"
+    + CHUNKS
+    + b"".join(chunk(gzip.compress(part, mtime=0)) for part in (b"ri", b"ver"))
+    + chunk(b""),
 }
 
 
 class Read(NamedTuple):
-    status: int | None
+    status: int
     headers: dict[str, str]
     body: bytes
     failure: str | None = None
 
 
-def by_reader(pieces):
-    reader, body, pieces = ResponseReader(), b"", filter(None, pieces)
+def by_reader(pieces, reader=None):
+    reader, body, pieces = reader or ResponseReader(), b"", filter(None, pieces)
     try:
         while not reader.done:
-            body += reader.feed(next(pieces, b""))
-            if reader.failure:
-                raise reader.failure
-    except EXCHANGE_ERRORS as error:
-        return Read(reader.status or None, reader.headers, body, read_fault(error).reason)
+            body += reader.take() if reader.holds else reader.feed(next(pieces, b""))
+    except Fault as fault:
+        return Read(reader.status, reader.headers, body, fault.reason)
     return Read(reader.status, reader.headers, body)
 
 
-def by_sync_client(data):
-    """What http.client makes of `data` inside the sync client."""
-    sock = SimpleNamespace(
-        fileno=lambda: 0, recv_into=io.BytesIO(data).readinto, send=len, settimeout=id, close=int
-    )
-    connection, body = http_sync._Connection(sock), b""
-    try:
-        response = http_sync._Response(connection, *connection.exchange([b"request"], inf), None)
-    except http_sync._ERRORS as error:
-        return Read(None, {}, b"", connection.fault(error).reason)
-    try:
-        while piece := response.read(inf):
-            body += piece
-    except Fault as fault:
-        return Read(response.status, response.headers, body, fault.reason)
-    return Read(response.status, response.headers, body)
+def by_http_client(data):
+    """The status, the body, and whether the connection stays open."""
+    with http.client.HTTPResponse(SimpleNamespace(makefile=lambda _: io.BytesIO(data))) as reply:
+        reply.begin()
+        return reply.status, reply.read(), not reply.will_close
 
 
 def split(data, cuts):
@@ -101,47 +106,74 @@ def split(data, cuts):
 
 
 def check_agreement(data, cuts):
-    """On any bytes at all: splitting changes nothing, and the two never both succeed and differ."""
-    whole, in_pieces, sync = by_reader([data]), by_reader(split(data, cuts)), by_sync_client(data)
+    """On any bytes at all: splitting changes nothing, and what is read is what http.client reads."""
+    whole, in_pieces = by_reader([data]), by_reader(split(data, cuts), ResponseReader(by_chunk=True))
+    if "content-encoding" in whole.headers:  # zlib drops the output of the step that fails
+        assert whole.failure == in_pieces.failure and (whole.failure or whole == in_pieces), (data, cuts)
+        return
     assert whole == in_pieces, (data, cuts)
-    assert whole.failure or sync.failure or (whole.status, whole.body) == (sync.status, sync.body), data
+    if not whole.failure and not _is_misread_by_http_client(data, whole):
+        assert (whole.status, whole.body) == by_http_client(data)[:2], data
+
+
+def _is_misread_by_http_client(data, read):
+    plain = http.client.HTTPResponse(SimpleNamespace(makefile=lambda _: io.BytesIO(data)))
+    with plain:
+        plain.begin()
+    is_chunked, length = (
+        read.headers.get("transfer-encoding", "").lower() == "chunked",
+        read.headers.get("content-length", ""),
+    )
+    return (
+        plain.status < 200  # it skips no interim reply but 100
+        or plain.chunked != (is_chunked and read.status not in (204, 304))  # it keeps spaces after a value
+        or (not is_chunked and length != "" and not length.isdecimal())  # it reads +5 and 0_5, but not "5, 5"
+    )
 
 
 class SameBytes(unittest.TestCase):
-    def test_well_formed_replies_mean_what_they_do_to_plain_http_client(self):
+    def test_well_formed_replies_mean_what_they_do_to_http_client(self):
         for name, data in WELL_FORMED.items():
-            plain = http.client.HTTPResponse(SimpleNamespace(makefile=lambda _, data=data: io.BytesIO(data)))
-            plain.begin()
-            reader = ResponseReader()
-            body = reader.feed(data)
-            with self.subTest(name), plain:
-                self.assertEqual(
-                    (reader.status, reader.reusable, body), (plain.status, not plain.will_close, plain.read())
-                )
+            read = by_reader([data], reader := ResponseReader())
+            with self.subTest(name):
+                self.assertEqual((read.status, read.body, reader.reusable), by_http_client(data))
 
-    def test_both_clients_agree_however_the_bytes_are_split(self):
-        for name, data in (WELL_FORMED | USABLE | BROKEN).items():
-            expected = by_sync_client(data)
+    def test_splitting_the_bytes_changes_nothing(self):
+        for name, data in (WELL_FORMED | USABLE | COMPRESSED | BROKEN).items():
+            expected = by_reader([data])
             with self.subTest(name):
                 self.assertEqual(expected.failure, "malformed" if name in BROKEN else None)
                 for cuts in (range(len(data)), *([at] for at in range(min(len(data), 150)))):
                     self.assertEqual(by_reader(split(data, cuts)), expected)
 
-    def test_what_http_client_would_misread_is_read(self):
-        self.assertEqual({by_sync_client(data).body for data in USABLE.values()}, {b"river"})
+    def test_what_http_client_would_misread_or_leave_compressed_is_read(self):
+        self.assertEqual({by_reader([data]).body for data in (USABLE | COMPRESSED).values()}, {b"river"})
 
-    def test_both_clients_agree_wherever_the_bytes_are_cut(self):
-        for name, data in WELL_FORMED.items():
-            for end in range(len(data)):
-                with self.subTest(name, end=end):
-                    self.assertEqual(by_reader([data[:end]]), by_sync_client(data[:end]))
+    def test_a_reply_cut_before_its_last_chunk_or_byte_is_never_whole(self):
+        for data in (WELL_FORMED["length"], WELL_FORMED["chunks"][:-2], *list(COMPRESSED.values())[:1]):
+            self.assertIsNone(by_reader([data]).failure)
+            self.assertEqual({by_reader([data[:end]]).failure for end in range(len(data))}, {"cut"})
+        self.assertEqual(by_reader([COMPRESSED["deflate to the close"][:-1]]).failure, "cut")
 
-    def test_a_cut_head_or_body_is_never_whole(self):
-        data = WELL_FORMED["length"]
-        self.assertEqual({by_sync_client(data[:end]).failure for end in range(len(data))}, {"cut"})
+    def test_what_came_before_a_broken_chunk_is_given_and_the_break_is_seen_at_once(self):
+        reader = ResponseReader()
+        self.assertEqual(reader.feed(OK + CHUNKS + b"2\r\nriX"), b"ri")
+        self.assertEqual((reader.status, reader.holds, reader.reusable), (200, True, False))
+        self.assertRaisesRegex(Fault, "chunk", reader.take)
 
-    def test_they_never_differ_on_corrupted_bytes_that_both_accept(self):
-        chance, samples = random.Random(1), list((WELL_FORMED | USABLE).values())
+    def test_chunks_that_arrive_together_are_one_piece_unless_they_are_wanted_apart(self):
+        self.assertEqual(ResponseReader().feed(WELL_FORMED["chunks"]), b"river")
+        reader = ResponseReader(by_chunk=True)
+        pieces = [reader.feed(WELL_FORMED["chunks"]), reader.take(), reader.take()]
+        self.assertEqual((pieces, reader.done, reader.reusable), ([b"ri", b"ver", b""], True, True))
+
+    def test_bytes_after_the_end_rule_out_reuse(self):
+        for data in (WELL_FORMED["length"], WELL_FORMED["chunks"], COMPRESSED["gzip"]):
+            read = by_reader([data + b"H"], reader := ResponseReader())
+            self.assertEqual((read.body, read.failure, reader.reusable), (b"river", None, False))
+
+    def test_corrupted_bytes_are_refused_or_read_as_http_client_reads_them(self):
+        chance, samples = random.Random(1), list((WELL_FORMED | USABLE | COMPRESSED).values())
         for _ in range(1000):
             data = bytearray(chance.choice(samples))
             at = chance.randrange(len(data))
