@@ -15,7 +15,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
 
 from adapter_wire import __version__
-from adapter_wire.call import Call, Errand, settle
+from adapter_wire.call import Call, Errand
 from adapter_wire.decoder import StreamDecoder, decode_response
 from adapter_wire.driver import Driver, Plan
 from adapter_wire.explain import explained
@@ -37,6 +37,7 @@ from adapter_wire.late import LOADING
 from adapter_wire.messages import Message, Partial, Tool, ToolCall
 from adapter_wire.observers import Observer, Operation, Outcome, checked_observers, listening, tell
 from adapter_wire.profiles import ANTHROPIC, NATIVE, OPENAI, PROFILES, Dialect, Profile
+from adapter_wire.proof import settle
 from adapter_wire.redaction import secrets_in
 from adapter_wire.reply import (
     STOP_WORDS,

@@ -10,15 +10,18 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 from .decoder import Readers, StreamDecoder, decode_response
 from .driver import Plan
 from .faults import Fault, LeftEarly
-from .features import UNKNOWN_MODEL, Feature, Offer, Settings
+from .features import UNKNOWN_MODEL, Feature, Offer, Settings, refused
 from .json_text import dump_json
 from .messages import Message
 from .observers import Operation, Outcome
-from .profiles import Dialect, Profile
+from .profiles import ANTHROPIC, Dialect, Profile
+from .proof import check_input_count, settle, unchecked
 from .reply import Evidence, Reply
 from .servers.base import CachedModel, Guard
 from .servers.cache import ServerCache
 from .transport import HttpRequest
+
+_PLAIN_FEATURES = frozenset({Feature.TEMPERATURE, Feature.THINK_OFF})
 
 S = TypeVar("S", bound=Settings)
 S_contra = TypeVar("S_contra", bound=Settings, contravariant=True)
@@ -52,6 +55,16 @@ class Errand:
 
     def operation(self) -> Operation:
         raise NotImplementedError
+
+    def look_up(self, may_share: bool = False) -> Plan[CachedModel]:
+        """What the server declares now. It raises if the model would take the prompt off the machine."""
+        cached = self.cached = self.server.cached(self.model) if may_share else None
+        if cached is None:
+            cached = self.cached = yield from self.server.load(self.model)
+        if cached.info.remote and not self.server.site.allow_remote:
+            fix = "to send prompts there, pass allow_remote=True (--allow-remote, or ADAPTER_ALLOW_REMOTE=1)"
+            raise refused("model", f"the server would pass {self.model} on to a cloud service; {fix}")
+        return cached
 
     @property
     def profile(self) -> Profile:
@@ -90,7 +103,7 @@ class Call(Errand, Generic[S]):
         self.settings = settings
         self.history = settings.messages
         self.features = settings.features
-        self.cached = server.cached(model)
+        self.cached = server.last_known(model)
         #: Whoever runs the plan of a stream feeds the reply's bytes to this.
         self.decoder = StreamDecoder(format, self.reply) if stream else None
 
@@ -100,40 +113,33 @@ class Call(Errand, Generic[S]):
 
     def run(self) -> Plan[None]:
         """Fill `reply` and `unchecked`, or raise."""
+        settings, reply = self.settings, self.reply
         cached = yield from self._look_up()
         offer = self._offer()
         body = self.body(offer)
-        guard = self.server.guard(cached, self.api, self.model, self.settings)
+        guard = self.server.guard(cached, self.api, self.model, settings)
         try:
             yield from guard.admit()
             yield from self._exchange(body)
             self._check_model(cached.info.names)
-            yield from guard.confirm(self.reply)
+            yield from guard.confirm(reply)
+            self.cached = guard.cached  # it may have found the model replaced
+            settle(cached.profile, settings, reply, offer)
+            check_input_count(settings, reply)
         except Fault as fault:
             if fault.reason == "context_overflow" and not fault.context_tokens:
-                fault.context_tokens = cached.info.configured_window(self.settings.context_tokens)
+                fault.context_tokens = cached.info.configured_window(settings.context_tokens)
             raise
-        self.cached = guard.cached  # it may have found the model replaced
-        settle(self.profile, self.settings, self.reply)
-        self.unchecked = self._unchecked(offer, guard)
+        self.unchecked = unchecked(offer, settings, self.features, reply, self._doubts(guard))
 
     def _look_up(self) -> Plan[CachedModel]:
-        features = self.features
-        if features and (fault := Offer(self.api, self.format.carries).fault(self.settings, features)):
+        is_plain = _PLAIN_FEATURES.issuperset(self.features)
+        if not is_plain and (
+            fault := Offer(self.api, self.format.carries).fault(self.settings, self.features)
+        ):
             raise fault  # no server could change that, so none is asked
-        cached = self.cached = self.server.cached(self.model)
-        if cached is None or (features and self._needs_fresh_facts()):
-            cached = self.cached = yield from self.server.load(self.model)
-        return cached
-
-    def _needs_fresh_facts(self) -> bool:
-        """A replaced model would ignore some features silently, and may do what it could not."""
-        features = self.features
-        if Feature.IMAGES in features or Feature.THINK in features:
-            return True
-        if self.profile.drops_tools and Feature.TOOLS in features:
-            return True
-        return self._offer().fault(self.settings, features) is not None
+        # A model that was replaced a moment ago would get the old stop strings, or ignore a feature silently.
+        return (yield from self.look_up(may_share=is_plain))
 
     def _offer(self) -> Offer:
         info = self.cached.info if self.cached else UNKNOWN_MODEL
@@ -170,29 +176,16 @@ class Call(Errand, Generic[S]):
         if names and self.reply.model and self.reply.model not in names:
             raise Fault("model_not_found", f"the server now runs {self.reply.model!r}, not {self.model!r}")
 
-    def _unchecked(self, offer: Offer, guard: Guard) -> tuple[str, ...]:
-        profile, settings = self.profile, self.settings
-        if profile.obeys and not profile.lookups:  # it rejects whatever it does not obey
-            return ()
-        names = [] if guard.cached.info.exists else ["model"]
-        if settings.think is False and self.reply.thinking:  # some models think whatever they are told
-            names.append("think")
-        if not (settings.allow_truncation or guard.is_sure):
-            names.append("context_overflow")
-        if not offer.obeys and settings.temperature is not None:
-            names.append("temperature")
-        return tuple(dict.fromkeys(names + offer.unchecked(self.features)))
-
-
-def settle(profile: Profile, settings: Settings | None, reply: Reply) -> None:
-    """Drop the counts that this server is known to get wrong."""
-    if reply.counts.get("output") == 0 and profile.always_counts and not reply.token_counts()[0]:
-        reply.finish, reply.ended = None, False
-        reply.counts.clear()
-    elif (
-        reply.thinking and settings and settings.schema is not None and profile.miscounts_thinking_with_schema
-    ):
-        reply.counts.clear()
+    def _doubts(self, guard: Guard) -> list[str]:
+        doubts = [*guard.doubts] if guard.is_sure else ["context_overflow", *guard.doubts]
+        marks_errors = self.api == ANTHROPIC and not self.profile.dialect(self.api).drops_tool_errors
+        if (
+            Feature.TOOLS in self.features
+            and not marks_errors
+            and any(m.error for m in self.settings.messages)
+        ):
+            doubts.append("error")
+        return doubts
 
 
 def _with_extra(body: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:

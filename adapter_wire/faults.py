@@ -36,6 +36,8 @@ _KINDS: dict[Reason, Kind] = {
     "timeout": "timeout",
     "model_not_found": "model_not_found",
     "unsupported": "unsupported",
+    "incomplete": "protocol",
+    "invalid_output": "protocol",
 }
 
 

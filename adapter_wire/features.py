@@ -11,7 +11,7 @@ from .faults import Fault
 from .messages import Message, Tool
 
 Support = Literal["supported", "unsupported", "unknown"]
-Think = bool | Literal["low", "medium", "high"] | None
+Think = bool | Literal["low", "medium", "high", "max"] | None
 
 SMALLEST_WINDOW = 256
 #: The least thinking budget that the Anthropic format defines.
@@ -30,6 +30,7 @@ class Feature(StrEnum):
     SEED = "seed"
     STOP = "stop"
     STOP_OVER_4 = "stop.over_4"
+    TEMPERATURE = "temperature"
     TEMPERATURE_OVER_1 = "temperature.over_1"
     THINK = "think"
     THINK_LEVEL = "think.level"
@@ -46,11 +47,16 @@ class Feature(StrEnum):
 
 
 #: The fields that a format may or may not have a place for.
-OPTIONAL_FIELDS = frozenset(each for each in Feature if each.field == each) - {Feature.CHAT}
+OPTIONAL_FIELDS = frozenset(each for each in Feature if each.field == each) - {
+    Feature.CHAT,
+    Feature.TEMPERATURE,
+}
 #: What depends on the model, so that only its server can say.
 MODEL_FEATURES = frozenset({Feature.CHAT, Feature.TOOLS, Feature.IMAGES, Feature.THINK, Feature.THINK_LEVEL})
 # No reply shows whether these had their effect.
-_INVISIBLE = frozenset({Feature.SEED, Feature.TOP_P, Feature.CONTEXT_TOKENS, Feature.KEEP_ALIVE})
+_INVISIBLE = frozenset(
+    {Feature.TEMPERATURE, Feature.SEED, Feature.TOP_P, Feature.CONTEXT_TOKENS, Feature.KEEP_ALIVE}
+)
 
 
 @dataclass(frozen=True)
@@ -85,8 +91,10 @@ class Settings:
     def features(self) -> list[Feature]:
         """What a format, a server and a model must all carry for this request."""
         needed = []
-        if self.temperature is not None and self.temperature > 1:
-            needed.append(Feature.TEMPERATURE_OVER_1)
+        if self.temperature is not None:
+            needed.append(Feature.TEMPERATURE)
+            if self.temperature > 1:
+                needed.append(Feature.TEMPERATURE_OVER_1)
         for feature in (Feature.TOP_P, Feature.SEED, Feature.CONTEXT_TOKENS, Feature.KEEP_ALIVE):
             if getattr(self, feature) is not None:
                 needed.append(feature)
@@ -94,6 +102,8 @@ class Settings:
             needed += [Feature.THINK] if self.think is True else [Feature.THINK, Feature.THINK_LEVEL]
             if self.max_tokens <= LEAST_BUDGET:
                 needed.append(Feature.THINK_SMALL_LIMIT)
+        elif self.think is False:
+            needed.append(Feature.THINK_OFF)
         has_images = has_calls = False
         for message in self.messages:
             if message.images:
@@ -120,16 +130,27 @@ class ModelInfo(NamedTuple):
 
     exists: bool | None = None
     digest: str | None = None
-    supports: Mapping[Feature, bool] = {}
+    #: In bytes.
+    size: int | None = None
+    supports: Mapping[Feature, bool | None] = {}
+    #: The only thinking levels that it takes, if it names them.
+    think_levels: tuple[str, ...] = ()
     #: The context that the model was trained for, and the one that it is set to run with.
     trained_context: int | None = None
     context: int | None = None
     #: The server raises a smaller context to this.
     least_context: int = 0
+    #: Its runner fails on a prompt that is too long, whatever the request says.
+    never_cuts: bool = False
     #: The model's own stop strings, which a request's would replace.
     stops: tuple[str, ...] = ()
     #: The most that the template and the model's own system text and turns add to a prompt.
     template_tokens: int = 0
+    #: The most times that the template can print one turn's text.
+    text_copies: int = 2
+    has_own_turns: bool = False
+    #: Thinking with a schema is one run, although the server makes two of it for other models.
+    runs_once: bool = False
     #: Every name that the server answers for, where it would answer for any other too.
     names: tuple[str, ...] = ()
     weights: str | None = None
@@ -157,7 +178,7 @@ class Offer(NamedTuple):
     server: str = ""
     #: Feature -> why the server cannot take it on this format.
     refuses: Mapping[str, str] = {}
-    #: What it does not refuse is obeyed or rejected, never ignored.
+    #: What it does not refuse is obeyed or rejected, never ignored. Only look-ups can vouch for that.
     obeys: bool = False
     model: str = ""
     info: ModelInfo = UNKNOWN_MODEL
@@ -166,30 +187,36 @@ class Offer(NamedTuple):
         """Why `feature` would not reach the model, or None if nothing is known against it."""
         if feature in OPTIONAL_FIELDS and feature not in self.carries:
             return f"{self.api} has no place for it; unset it or use another API"
+        if feature is Feature.THINK_OFF and self.info.supports.get(Feature.THINK) is False:
+            return None  # there is nothing to switch off
         if feature in self.refuses:
             return f"{self.server} cannot take it: {self.refuses[feature]}"
         if self.info.supports.get(feature) is not False:
             return None
         if feature is Feature.THINK_LEVEL:
             return f"{self.model} would ignore the level; use think=True"
+        if feature is Feature.THINK_OFF:
+            return f"{self.model} cannot be told not to think; pass think=None"
         return f"{self.model} does not support it; choose a model that does"
 
     def support(self, feature: Feature) -> Support:
         if self.refusal(feature):
             return "unsupported"
-        is_vouched = feature in self.info.supports if feature in MODEL_FEATURES else self.obeys
+        is_vouched = self.info.supports.get(feature, self.obeys and feature not in MODEL_FEATURES)
         return "supported" if is_vouched else "unknown"
 
     def fault(self, settings: Settings, features: Sequence[Feature]) -> Fault | None:
         """The refusal of a request that needs `features`, if any of them would not reach the model."""
-        if settings.think is False and self.info.supports.get(Feature.THINK):
-            features = [*features, Feature.THINK_OFF]
         for feature in features:
             if why := self.refusal(feature):
                 return refused(feature.field, why)
-        wanted, most = settings.context_tokens, self.info.trained_context
-        if wanted and most and wanted > most:
-            return refused("context_tokens", f"{self.model} has a context of at most {most} tokens")
+        info, wanted = self.info, settings.context_tokens
+        if wanted and (given := info.configured_window(wanted)) != wanted:
+            return refused(
+                "context_tokens", f"{self.model} would be given {given} tokens instead of {wanted}"
+            )
+        if isinstance(settings.think, str) and info.think_levels and settings.think not in info.think_levels:
+            return refused("think", f"{self.model} takes only the levels {', '.join(info.think_levels)}")
         return None
 
     def unchecked(self, features: Sequence[Feature]) -> list[str]:

@@ -69,6 +69,7 @@ class LogLine(Observer):
             "outcome": outcome.ending,
             "input_tokens": outcome.input_tokens,
             "output_tokens": outcome.output_tokens,
+            "unchecked": evidence.unchecked,
             "total_ms": round(evidence.total_ms or 0.0, 1),
         }
         _LOGGER.info(" ".join(f"{name}=%s" for name in record), *record.values(), extra=record)

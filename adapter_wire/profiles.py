@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from difflib import get_close_matches
 from typing import NamedTuple
 
-from .features import LEAST_BUDGET, UNKNOWN_MODEL, Feature, ModelInfo, Offer
+from .features import LEAST_BUDGET, UNKNOWN_MODEL, Feature, ModelInfo, Offer, Think
 
 NATIVE, OPENAI, ANTHROPIC = "ollama-native", "openai-compatible", "anthropic-compatible"
 
@@ -26,6 +27,14 @@ class Dialect(NamedTuple):
     stream_usage: bool = True
     #: The least `budget_tokens` that a thinking level is sent as.
     least_budget: int = LEAST_BUDGET
+    #: The Anthropic format's thinking level is `output_config.effort`, not a budget.
+    level_is_effort: bool = False
+    #: The server does not tell the model that a tool's result is an error, though the format can say so.
+    drops_tool_errors: bool = False
+
+    def effort(self, think: Think) -> str | None:
+        """`think` as the OpenAI format's `reasoning_effort`."""
+        return self.effort_on if think is True else self.effort_off if think is False else think
 
 
 PLAIN = Dialect()
@@ -42,7 +51,8 @@ class Profile(NamedTuple):
     default_top_p: float | None = None
     #: When it cuts an over-long prompt: "by default", which the native format can forbid, or "always".
     cuts_prompts: str | None = None
-    #: A setting that its dialects do not refuse is obeyed or rejected, never ignored. None if unknown.
+    #: A setting that its dialects do not refuse is obeyed or rejected, never ignored. That is believed
+    #: only on a format that has a dialect, and of a model that the server's look-ups have described.
     obeys: bool | None = None
     #: It drops the tools of a request to a model that has none, where others reject the request.
     drops_tools: bool = False
@@ -52,6 +62,12 @@ class Profile(NamedTuple):
     #: Thinking with a schema runs twice, and the counts cover the second run only.
     miscounts_thinking_with_schema: bool = False
     empty_404_is_missing_model: bool = False
+    #: What it cannot take on any format. A dialect adds to these.
+    refuses: Mapping[str, str] = {}
+    #: Its runner rounds the window up to a multiple of this.
+    window_step: int = 1
+    #: Its input count is of the tokens that were not cached, and it does not say how many were.
+    omits_cached_tokens: bool = False
 
     def dialect(self, api: str) -> Dialect:
         return self.dialects.get(api, PLAIN)
@@ -59,7 +75,31 @@ class Profile(NamedTuple):
     def offer(
         self, api: str, carries: Collection[str], model: str = "", info: ModelInfo = UNKNOWN_MODEL
     ) -> Offer:
-        return Offer(api, carries, self.name, self.dialect(api).refuses, bool(self.obeys), model, info)
+        obeys = bool(self.obeys and info.exists and not info.remote and api in self.dialects)
+        return Offer(
+            api, carries, self.name, {**self.refuses, **self.dialect(api).refuses}, obeys, model, info
+        )
+
+
+def checked_profile(profile: Profile, lookups: Collection[str]) -> Profile:
+    """A caller's own profile, unless it has a name in it that would silently match nothing."""
+    features = [feature.value for feature in Feature if feature is not Feature.CHAT]
+    for refuses in (profile.refuses, *(dialect.refuses for dialect in profile.dialects.values())):
+        for name in refuses:
+            if name not in features:
+                raise ValueError(
+                    f"server: {name!r} cannot be refused; the features are {', '.join(features)}"
+                )
+    formats = (NATIVE, OPENAI, ANTHROPIC)
+    for api in (*profile.dialects, *profile.lacks):
+        # Any other name may be a format of the caller's own.
+        if api not in formats and (
+            meant := [f for f in formats if api in f] or get_close_matches(api, formats, 1, 0.85)
+        ):
+            raise ValueError(f"server: there is no format named {api!r}; try {meant[0]!r}")
+    if profile.lookups not in (None, *lookups):
+        raise ValueError(f"server: lookups must be None or one of {', '.join(lookups)}")
+    return profile
 
 
 _IGNORED = "the server would ignore it"
@@ -71,18 +111,14 @@ _USE_OPENAI = f"the server would ignore it on this format; use {OPENAI}"
 
 GENERIC = Profile("generic")
 
-_OLLAMA_REFUSES: dict[str, str] = {Feature.TOOL_CHOICE: _IGNORED, **_NO_CALL}
-_OLLAMA_OPENAI = Dialect(_OLLAMA_REFUSES, thinking_field="reasoning")
+_OLLAMA_OPENAI = Dialect(thinking_field="reasoning")
+_OLLAMA_ANTHROPIC = Dialect(
+    {Feature.SCHEMA: _USE_OPENAI}, thinking_field="thinking", level_is_effort=True, drops_tool_errors=True
+)
 OLLAMA = Profile(
     "ollama",
-    {
-        NATIVE: Dialect(_OLLAMA_REFUSES),
-        OPENAI: _OLLAMA_OPENAI,
-        ANTHROPIC: Dialect(
-            {**_OLLAMA_REFUSES, Feature.SCHEMA: _USE_OPENAI, Feature.THINK_LEVEL: _NO_LEVELS},
-            thinking_field="thinking",
-        ),
-    },
+    {NATIVE: PLAIN, OPENAI: _OLLAMA_OPENAI, ANTHROPIC: _OLLAMA_ANTHROPIC},
+    refuses={Feature.TOOL_CHOICE: _IGNORED, **_NO_CALL},
     lookups="ollama",
     default_top_p=1.0,
     obeys=True,
@@ -91,30 +127,39 @@ OLLAMA = Profile(
     miscounts_thinking_with_schema=True,
 )
 
+
+def _with_dialect(profile: Profile, api: str, dialect: Dialect) -> Profile:
+    return profile._replace(dialects={**profile.dialects, api: dialect})
+
+
 GUARDED_OLLAMA = "0.12.6"
-# Older releases reject an effort for most thinking models, and think by default.
-_OLLAMA_BEFORE_0_24 = OLLAMA._replace(
-    dialects={**OLLAMA.dialects, OPENAI: _OLLAMA_OPENAI._replace(effort_on=None)}
+_OLLAMA_0_30 = OLLAMA._replace(window_step=256)
+# These releases reject an effort for most thinking models, and think by default.
+_OLLAMA_0_23_4 = _with_dialect(OLLAMA, OPENAI, _OLLAMA_OPENAI._replace(effort_on=None))
+_WITHOUT_LEVELS = _OLLAMA_ANTHROPIC._replace(
+    refuses={**_OLLAMA_ANTHROPIC.refuses, Feature.THINK_LEVEL: _NO_LEVELS}
 )
-_OLLAMA_BEFORE_0_14 = _OLLAMA_BEFORE_0_24._replace(
+_OLLAMA_0_14 = _with_dialect(_OLLAMA_0_23_4, ANTHROPIC, _WITHOUT_LEVELS)
+_OLLAMA_0_12_6 = _OLLAMA_0_14._replace(
     lacks={ANTHROPIC: f"Ollama serves this format from 0.14.0; upgrade it, or use {NATIVE}"}
 )
-_OLLAMA_BEFORE_0_12_6 = _OLLAMA_BEFORE_0_14._replace(cuts_prompts="always")
+_OLLAMA_0_12_4 = _OLLAMA_0_12_6._replace(cuts_prompts="always")
 _NO_SWITCH = f"this format has a thinking switch from Ollama 0.12.4; upgrade it, or use {NATIVE}"
-_OLLAMA_BEFORE_0_12_4 = _OLLAMA_BEFORE_0_12_6._replace(
-    dialects={
-        **OLLAMA.dialects,
-        OPENAI: Dialect(
-            {**_OLLAMA_REFUSES, Feature.THINK: _NO_SWITCH, Feature.THINK_OFF: _NO_SWITCH}, effort_off=None
-        ),
-    }
+_WITHOUT_SWITCH = Dialect({Feature.THINK: _NO_SWITCH, Feature.THINK_OFF: _NO_SWITCH}, effort_off=None)
+#: The profile from each of these releases on, newest first.
+OLLAMA_RELEASES = (
+    ((0, 30, 1), _OLLAMA_0_30),
+    ((0, 30, 0), _OLLAMA_0_30._replace(omits_cached_tokens=True)),
+    ((0, 24, 0), OLLAMA),
+    ((0, 23, 4), _OLLAMA_0_23_4),
+    ((0, 14, 0), _OLLAMA_0_14),
+    ((0, 12, 6), _OLLAMA_0_12_6),
+    ((0, 12, 4), _OLLAMA_0_12_4),
+    ((0, 0, 0), _with_dialect(_OLLAMA_0_12_4, OPENAI, _WITHOUT_SWITCH)),
 )
-#: The profile for releases before each of these.
-OLD_OLLAMAS = (
-    ((0, 12, 4), _OLLAMA_BEFORE_0_12_4),
-    ((0, 12, 6), _OLLAMA_BEFORE_0_12_6),
-    ((0, 14, 0), _OLLAMA_BEFORE_0_14),
-    ((0, 24, 0), _OLLAMA_BEFORE_0_24),
+# Its release is not shown, so nothing is assumed that only some have.
+OLLAMA_ONLY_V1 = _with_dialect(OLLAMA, ANTHROPIC, _WITHOUT_LEVELS)._replace(
+    name="ollama-v1", lookups="ollama-v1", obeys=None, default_top_p=None
 )
 
 _LLAMA_REFUSES: dict[str, str] = {
@@ -132,12 +177,14 @@ _LLAMA_DIALECTS = {
         template_switch=True,
         thinking_field="thinking",
         least_budget=1,
+        drops_tool_errors=True,
     ),
 }
 LLAMA_CPP = Profile(
     "llama.cpp",
     _LLAMA_DIALECTS,
     lacks={NATIVE: f"llama-server does not serve this format; use {OPENAI}"},
+    refuses=_LLAMA_REFUSES,
     lookups="llama.cpp",
     default_top_p=1.0,
     obeys=True,
@@ -191,5 +238,7 @@ HOSTED_ANTHROPIC = Profile(
     obeys=True,
 )
 
-PROFILES = {p.name: p for p in (GENERIC, OLLAMA, LLAMA_CPP, DOCKER, HOSTED_OPENAI, HOSTED_ANTHROPIC)}
+PROFILES = {
+    p.name: p for p in (GENERIC, OLLAMA, OLLAMA_ONLY_V1, LLAMA_CPP, DOCKER, HOSTED_OPENAI, HOSTED_ANTHROPIC)
+}
 HOSTS = {"api.openai.com": HOSTED_OPENAI, "api.anthropic.com": HOSTED_ANTHROPIC}

@@ -42,6 +42,7 @@ _MISSING_MODEL = (
 _OVERFLOW = (
     r"exceed\w*[ _](?:\S+ ){0,3}context[ _](?:length|size|window|limit)|context_length_exceeded"
     r"|maximum context length|prompt (?:is )?too long|context size has been exceeded"
+    r"|longer than the context length"
 )
 _LACKING = (
     r"(?:not|n't) support|unsupported|unrecogni[sz]ed|unknown (?:field|param|name)|not permitted"
@@ -85,6 +86,9 @@ def read_error(status: int, body: bytes, headers: Mapping[str, str] | None = Non
         document = load_json(raw)
         error = error_in(document) or document
         message = _message_of(error) or message
+        # A server in front of another passes its error on as text.
+        if message.startswith("{") and (inner := error_in(load_json(message))):
+            error, message = inner, _message_of(inner) or message
     words = f"{message[:2000]} {_label(error, 'type')} {_label(error, 'code')}".lower()
     reason, feature = _classify(_implied_status(error, words) if status == 200 else status, words, error)
     if reason == "redirect":

@@ -14,7 +14,7 @@ from adapter_wire.json_text import dump_json
 from adapter_wire.profiles import PROFILES
 from adapter_wire.redaction import DISTINCTIVE_SECRET, REDACTED
 from adapter_wire.servers.identify import BACKENDS
-from adapter_wire.transport import HttpRequest
+from adapter_wire.transport import HttpRequest, HttpResponse
 
 from .. import wire_file
 from ..canned import CannedResponse, CannedTransport
@@ -58,7 +58,7 @@ class Replay(CannedTransport):
         self.server = "auto"
         if named in PROFILES and not (self._was_identified or environment.get(named)):
             self.server = named
-        self._identity = _identity(environment, own)
+        self._signs = _signs(environment, own)
 
     def respond(self, request: HttpRequest) -> CannedResponse:
         asked = {"path": request.path, "subject": request.subject, "request": request_in(request)}
@@ -70,9 +70,10 @@ class Replay(CannedTransport):
             ):
                 return CannedResponse(404, [])
             if not (request.api or self._was_identified):
-                if request.path.endswith("/api/version"):
-                    return response_of(self._identity)
-                if request.path.endswith("/v1/models") or not self.recording.lookups:
+                for path, (status, headers, body) in self._signs.items():
+                    if request.path.endswith(path):
+                        return CannedResponse(status, [body], headers)
+                if request.path.endswith(("/api/version", "/v1/models")) or not self.recording.lookups:
                     return CannedResponse(404, [])
             raise ReplayMiss(self._explain_miss(request, asked))
         entries = self._entries[key]
@@ -124,14 +125,13 @@ def _base_path(rows: list[Entry], lookup_paths: list[str]) -> str:
     return root and f"{root}/v1"
 
 
-def _identity(environment: dict[str, Any], lookup_paths: list[str]) -> Entry:
-    """An answer to /api/version for a recording that has none, from what else it shows of its server."""
+def _signs(environment: dict[str, Any], lookup_paths: list[str]) -> dict[str, HttpResponse]:
+    """The answers that name the server, for a recording that has none, from what else it shows."""
     endpoints = {path.partition("?")[0].rpartition("/")[2] for path in lookup_paths}
     for name, backend in BACKENDS.items():
         if environment.get("server") == name or environment.get(name) or backend.own_look_up in endpoints:
-            status, headers, body = backend.version_reply(str(environment.get(name) or UNRECORDED_VERSION))
-            return {"status": status, "headers": headers, "body": body.decode()}
-    return {"status": 404, "body": ""}
+            return backend.sign_replies(str(environment.get(name) or UNRECORDED_VERSION))
+    return {}
 
 
 def _outline(entry: Entry) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from math import inf
+from time import monotonic
 from typing import Any, NamedTuple
 
 from ..driver import Plan, ready
@@ -15,7 +16,17 @@ from ..reply import Reply
 from ..transport import HttpResponse
 from .site import Site, document_of
 
-MEMORY_SECONDS = 60.0
+# Calls that follow each other this closely share their look-ups. Reloading a model takes many times longer.
+_RECENT_SECONDS = 0.05
+
+
+def now() -> float:
+    """The one clock that memory goes by."""
+    return monotonic()
+
+
+def is_recent(moment: float) -> bool:
+    return monotonic() - moment < _RECENT_SECONDS
 
 
 class Identity(NamedTuple):
@@ -31,11 +42,17 @@ class CachedModel:
         self.version = info.server_version or identity.version
         self.info = info
         self.confirmed_at = confirmed_at
-        #: The window that the model gets when nothing sets one. 0 if the server will not show it.
+        #: The window that the model last got when nothing set one, and when a window was last seen.
         self.default_window: int | None = None
         self.window_seen_at = -inf
-        #: prompt settings -> (a checked prompt's input count, window, time, number of turns and signature)
-        self.checks: dict[int, tuple[int, int, float, int, int]] = {}
+        #: It is unloaded as soon as it has answered; or the server does not show its window even before.
+        self.is_fleeting = False
+        self.hides_window = False
+        #: For each shape of conversation that was tried: what its template leaves out, or None.
+        self.left_out: dict[object, str | None] = {}
+
+    def expire(self) -> None:
+        self.confirmed_at = self.window_seen_at = -inf
 
 
 class Signs:
@@ -69,12 +86,14 @@ class Guard:
         self.settings = settings
         #: Whether this call has shown that the model saw the whole prompt.
         self.is_sure = False
+        #: Other request fields that it has cause to doubt.
+        self.doubts: list[str] = []
 
     def admit(self) -> Plan[None]:
         return ready(None)
 
     def confirm(self, reply: Reply) -> Plan[None]:
-        if self.settings.context_tokens and not self.settings.allow_truncation:
+        if self.settings.context_tokens and not (self.is_sure or self.settings.allow_truncation):
             check_fit(*reply.token_counts(), self.settings.context_tokens)
         return ready(None)
 
@@ -93,9 +112,9 @@ class Backend:
     def recognise(self, signs: Signs) -> Plan[Identity | None]:
         return ready(None)
 
-    def version_reply(self, version: str | None) -> HttpResponse:
-        """What it answers at /api/version, for replaying a recording in which nobody asked."""
-        return HttpResponse(404, {}, b"")
+    def sign_replies(self, version: str) -> dict[str, HttpResponse]:
+        """By path, the answers that it is recognised by, for replaying a recording in which nobody asked."""
+        return {}
 
     def profile_at(self, profile: Profile, version: str) -> Profile:
         """Its profile, as it holds for that release."""

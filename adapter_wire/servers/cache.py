@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from time import monotonic
 from typing import NamedTuple
 
 from ..driver import Plan
 from ..faults import Fault, kind_of
 from ..features import ModelInfo, Settings
-from ..profiles import GENERIC, HOSTS, PROFILES, Profile
-from .base import MEMORY_SECONDS, CachedModel, Guard, Identity
-from .identify import ask_identity, backend_of
+from ..profiles import GENERIC, HOSTS, PROFILES, Profile, checked_profile
+from .base import CachedModel, Guard, Identity, is_recent, now
+from .identify import BACKENDS, ask_identity, backend_of
 from .site import Site
 
 _MOST_MODELS = 256
+# How long a version is believed. A server can be upgraded between two calls without either failing.
+_IDENTITY_SECONDS = 60.0
 
 
 class Description(NamedTuple):
@@ -27,7 +28,7 @@ class Description(NamedTuple):
 class ServerCache:
     def __init__(self, site: Site, named: str | Profile) -> None:
         if isinstance(named, Profile):
-            self._named: Profile | None = named
+            self._named: Profile | None = checked_profile(named, BACKENDS)
         elif named == "auto":
             self._named = HOSTS.get(site.address.host)
         elif isinstance(named, str) and named in PROFILES:
@@ -39,6 +40,7 @@ class ServerCache:
         self.identity = Identity(self._named) if self._named else None
         #: A proxy that is starting up looks generic too, so that answer is kept only once a call has worked.
         self.has_answered = False
+        self._identified_at = now()
         self._models: dict[str, CachedModel] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -53,31 +55,45 @@ class ServerCache:
 
     def identify(self) -> Plan[Identity]:
         identity = self.identity
-        if identity is None:
+        is_dated = identity and identity.version and not (self._named or self.site.feedback.replayable)
+        if identity is None or (is_dated and now() - self._identified_at >= _IDENTITY_SECONDS):
             identity = self.identity = yield from ask_identity(self.site)
+            self._identified_at = now()
         return identity
 
+    def last_known(self, model: str) -> CachedModel | None:
+        return self._models.get(model)
+
     def cached(self, model: str) -> CachedModel | None:
+        """What another call has only just looked up."""
         cached = self._models.get(model)
-        if cached is None or self.site.feedback.replayable:
-            return None
-        return cached if monotonic() - cached.confirmed_at < MEMORY_SECONDS else None
+        return (
+            cached
+            if cached and is_recent(cached.confirmed_at) and not self.site.feedback.replayable
+            else None
+        )
 
     def load(self, model: str) -> Plan[CachedModel]:
         identity = yield from self.identify()
-        cached = self._models.get(model)
+        cached, asked_at = self._models.get(model), now()
         info = yield from backend_of(identity.profile).describe(
             self.site, model, cached.info if cached else None
         )
-        if cached is not None and cached.info == info and cached.profile is identity.profile:
-            cached.confirmed_at = monotonic()
+        cached = self._models.get(model)  # a call beside this one may have stored it meanwhile
+        fresh = CachedModel(identity, info, asked_at)
+        is_same = cached and (cached.info, cached.profile, cached.version) == (
+            info,
+            fresh.profile,
+            fresh.version,
+        )
+        if cached and is_same and not self.site.feedback.replayable:
+            cached.confirmed_at = asked_at
             return cached
         if len(self._models) >= _MOST_MODELS:
             self._models.clear()
-        cached = CachedModel(identity, info, monotonic())
         if info.exists is not False:
-            self._models[model] = cached
-        return cached
+            self._models[model] = fresh
+        return fresh
 
     def describe(self, model: str) -> Plan[Description]:
         """Like `load`, but everything is asked afresh, and a missing model raises."""

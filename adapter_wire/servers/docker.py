@@ -21,5 +21,5 @@ class DockerModelRunner(Backend):
             return Identity(DOCKER)
         return Identity(DOCKER) if (yield from signs.version()) == _VERSION else None
 
-    def version_reply(self, version: str | None) -> HttpResponse:
-        return HttpResponse(200, {}, dump_json({"version": _VERSION}).encode())
+    def sign_replies(self, version: str) -> dict[str, HttpResponse]:
+        return {"/api/version": HttpResponse(200, {}, dump_json({"version": _VERSION}).encode())}

@@ -8,11 +8,11 @@ from ..profiles import GENERIC, PROFILES, Profile
 from .base import Backend, Identity, Signs
 from .docker import DockerModelRunner
 from .llama_cpp import LlamaCpp
-from .ollama import Ollama
+from .ollama import Ollama, OllamaOnlyV1
 from .site import Site
 
 #: In the order in which they are tried. One that imitates another's signs comes before it.
-BACKENDS = {each.name: each for each in (DockerModelRunner(), Ollama(), LlamaCpp())}
+BACKENDS = {each.name: each for each in (DockerModelRunner(), Ollama(), LlamaCpp(), OllamaOnlyV1())}
 _UNKNOWN = Backend()
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from hashlib import sha256
 from typing import Any
 from urllib.parse import quote
@@ -11,30 +12,49 @@ from ..driver import Plan, ready
 from ..faults import Fault
 from ..features import Feature, ModelInfo
 from ..json_text import dig, dump_json, items_of, positive, text_of
+from ..messages import Message, Tool
 from ..profiles import LLAMA_CPP
 from ..reply import Reply
 from ..transport import HttpResponse
 from .base import Backend, Guard, Identity, Signs, check_fit
-from .site import Site
+from .prompts import openai_prompt
+from .site import Site, document_of
+from .templates import check_template
 
 # It has no flag for thinking, but a template that can think has to spell one of these.
 _THINKING_MARKS = ("think", "reasoning", "<|channel|>")
 
 
-class _ShiftGuard(Guard):
+class _LlamaGuard(Guard):
     """It refuses a long prompt, but under --context-shift it drops the prompt's start while it answers."""
+
+    def admit(self) -> Plan[None]:
+        return check_template(self.cached, self.model, self.settings, self._render)
+
+    def _render(self, turns: Sequence[Message], tools: Sequence[Tool]) -> Plan[str | None]:
+        body = openai_prompt(self.model, turns, tools)
+        if self.settings.think is not None:
+            body["chat_template_kwargs"] = {"enable_thinking": bool(self.settings.think)}
+        response = yield self.site.request(
+            f"{self.site.root}/apply-template", body, "template check", "check"
+        )
+        if response.status == 500:  # a template may fail on made-up turns
+            return None
+        return text_of(dig(document_of(response), "prompt"))
 
     def confirm(self, reply: Reply) -> Plan[None]:
         window = self.cached.info.configured_window(self.settings.context_tokens)
-        if window and not self.settings.allow_truncation and (reply.finish or reply.ended):
-            check_fit(*reply.token_counts(), window)
-            self.is_sure = None not in reply.token_counts()
+        read, written = reply.token_counts()
+        if window and (reply.finish or reply.ended):
+            self.is_sure = read is not None and written is not None and read + written <= window
+            if not self.settings.allow_truncation:
+                check_fit(read, written, window)
         return ready(None)
 
 
 class LlamaCpp(Backend):
     name = LLAMA_CPP.name
-    guard = _ShiftGuard
+    guard = _LlamaGuard
     own_look_up = "props"
 
     def recognise(self, signs: Signs) -> Plan[Identity | None]:
@@ -43,8 +63,8 @@ class LlamaCpp(Backend):
         owner = dig((yield from signs.document("/v1/models")), "data", 0, "owned_by")
         return Identity(LLAMA_CPP) if owner == "llamacpp" else None
 
-    def version_reply(self, version: str | None) -> HttpResponse:
-        return HttpResponse(404, {"server": "llama.cpp"}, b"")
+    def sign_replies(self, version: str) -> dict[str, HttpResponse]:
+        return {"/api/version": HttpResponse(404, {"server": "llama.cpp"}, b"")}
 
     def describe(self, site: Site, model: str, before: ModelInfo | None) -> Plan[ModelInfo]:
         entries = _by_name((yield from site.look_up("/v1/models")))
@@ -72,6 +92,7 @@ class LlamaCpp(Backend):
             digest=_fingerprint(text_of(dig(props, "model_path")), meta, template),
             supports={feature: able for feature, able in supports.items() if type(able) is bool},
             context=positive(dig(props, "default_generation_settings", "n_ctx") or dig(meta, "n_ctx")),
+            size=positive(dig(meta, "size")),
             names=tuple(entries),
             server_version=site.label(dig(props, "build_info")),
         )

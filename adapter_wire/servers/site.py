@@ -19,6 +19,7 @@ class Site:
     def __init__(self, base_url: str | None, endpoint: str, allow_remote: bool, headers: Headers) -> None:
         #: `root` is the prefix that the server is mounted under, and `chat_path` the format's own endpoint.
         self.address, self.root, self.chat_path = locate(base_url, endpoint, allow_remote)
+        self.allow_remote = allow_remote
         self.headers = headers
         self.feedback = Feedback()
         self._endpoint = endpoint

@@ -19,11 +19,10 @@ from tests.support.rules import (
     OPENAI,
     SCRIPTED_HI,
     Rules,
-    ScriptedServer,
     offline,
-    scripted,
     scripted_ollama,
 )
+from tests.support.scripted import ScriptedServer, scripted
 
 PATHS = {NATIVE: "/api/chat", OPENAI: "/v1/chat/completions", ANTHROPIC: "/v1/messages"}
 REMOTE = "https://models.example"  # only ever given to an adapter that sends nothing
@@ -125,7 +124,7 @@ class AdapterRules(Rules):
     def test_each_way_sends_one_request_that_the_timeout_bounds(self):
         for way in MODES:
             server = ScriptedServer({"/prefix/api/chat": SCRIPTED_HI[NATIVE]})
-            spy = mock.Mock(wraps=server)
+            spy = mock.Mock(wraps=server, replayable=False, call_failed=None)
             adapter = offline(NATIVE, transport=spy, base_url="127.0.0.1:1/prefix", timeout=1000)
             before = monotonic()
             self.assertEqual(run(way, adapter, "m", ChatRequest("Hi")).ending.text, "Hi")
@@ -179,7 +178,7 @@ class AdapterRules(Rules):
         adapter = NATIVE("127.0.0.1:1", transport=server)
         self.assertEqual((adapter.server(), adapter.server()), ("ollama", "ollama"))
         self.assertEqual(offline(NATIVE, "llama.cpp", server).server(), "llama.cpp")
-        self.assertEqual(server.paths, ["/api/version"])
+        self.assertEqual(server.paths, ["/api/version", "/api/tags"])
 
     def test_a_server_that_will_not_say_is_generic_but_an_outage_is_an_error(self):
         self.assertEqual(offline(NATIVE, "auto").server(), "generic")
@@ -191,10 +190,10 @@ class AdapterRules(Rules):
             server = scripted_ollama("completion")
             server.replayable = replayable
             adapter = offline(NATIVE, "auto", server)
-            with mock.patch("adapter_wire.servers.cache.monotonic", return_value=0):
+            with mock.patch("adapter_wire.servers.base.monotonic", return_value=0):
                 for _ in range(2):
                     adapter.complete("m", ChatRequest("Hi"))
-            self.assertEqual(server.paths.count("/api/tags"), look_ups)
+            self.assertEqual(server.paths.count("/api/tags"), 1 + look_ups)
 
     def test_models_are_listed_beside_the_chat_endpoint(self):
         listing = {"data": [{"id": "one"}, {"id": "two"}]}
@@ -240,7 +239,7 @@ class AdapterRules(Rules):
             adapter = offline(format, "auto", server)
             first = Provenance(format.name, "ollama", "0.24.0", "m", "d1", adapters.__version__, 1)
             self.assertEqual(adapter.provenance("m"), first)
-            server.routes["/api/tags"]["models"][0]["digest"] = "d2"
+            server.digest = "d2"
             self.assertEqual(adapter.provenance("m"), first._replace(digest="d2"))
 
     def test_a_missing_model_has_no_capabilities_or_provenance(self):
@@ -292,5 +291,5 @@ class AdapterRules(Rules):
         server = ScriptedServer()
         adapter = offline(NATIVE, "auto", server)
         self.assertEqual(adapter.server(), "generic")
-        server.routes["/api/version"] = {"version": "0.24.0"}
+        server.routes = scripted_ollama().routes
         self.assertEqual(adapter.server(), "ollama")

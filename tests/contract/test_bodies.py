@@ -187,7 +187,7 @@ class BodyRules(Rules):
     def test_a_models_own_stop_strings_are_kept_beside_the_requests(self):
         server = scripted_ollama("completion", parameters='stop "<|end|>"')
         offline(NATIVE, "auto", server).complete("m", ChatRequest("Hi", stop="END"))
-        self.assertEqual(json.loads(server.requests[-1].body)["options"]["stop"], ["END", "<|end|>"])
+        self.assertEqual(server.last_chat()["options"]["stop"], ["END", "<|end|>"])
 
     def test_extra_adds_fields_and_replaces_none(self):
         for format in FORMATS:

@@ -4,7 +4,8 @@ import json
 
 from adapter_tools.contract.call_modes import MODES, run
 from adapters import ChatRequest
-from tests.support.rules import FORMATS, OPENAI, Rules, ScriptedServer, offline, scripted
+from tests.support.rules import FORMATS, OPENAI, Rules, offline
+from tests.support.scripted import ScriptedServer, scripted
 
 STATUSES = {
     "redirect": (300, 301, 307, 308, 399),

@@ -11,10 +11,10 @@ from tests.support.rules import (
     PNG,
     WEATHER,
     Rules,
-    ScriptedServer,
     offline,
     scripted_ollama,
 )
+from tests.support.scripted import ScriptedServer
 
 #: Case: its settings. The name up to any dot is the request field that a refusal names.
 CASES = {
@@ -51,9 +51,14 @@ BY_SERVER = {
     "ollama": {
         NATIVE: "schema.tools",
         OPENAI: "schema.tools tool_choice.required tool_choice.name",
+        ANTHROPIC: "schema.tools tool_choice.required tool_choice.name schema",
+    },
+    "ollama-v1": {
+        NATIVE: "schema.tools",
+        OPENAI: "schema.tools tool_choice.required tool_choice.name",
         ANTHROPIC: "schema.tools tool_choice.required tool_choice.name schema think.level",
     },
-    "llama.cpp": _LLAMA,
+    "llama.cpp": _LLAMA | {NATIVE: "schema.tools"},
     "docker-model-runner": _LLAMA | {NATIVE: "schema schema.tools think.level context_tokens keep_alive"},
     "openai": {OPENAI: "stop.5"},
     "anthropic": {

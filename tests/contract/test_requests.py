@@ -75,7 +75,7 @@ class RequestRules(Rules):
 
     def test_keep_alive_may_be_a_duration(self):
         for duration in ("0", "5m", "-1s", "250ms", "1.5h", "1h30m"):
-            self.assertEqual(check(keep_alive=duration).features, ["keep_alive"])
+            self.assertEqual(check(keep_alive=duration).keep_alive, duration)
         for duration in ("", "5", "5 m", "5M", "5m later", "1d", "forever"):
             self.assert_invalid("keep_alive: expected seconds or a duration", check, keep_alive=duration)
 
@@ -96,10 +96,10 @@ class RequestRules(Rules):
 
     def test_each_setting_is_listed_for_the_format_and_server_to_carry(self):
         for settings, features in (
-            ({}, ""),
+            ({"think": False}, "think.off"),
             ({"think": None, "temperature": None, "allow_truncation": True, "extra": {"n": 1}}, ""),
-            ({"temperature": 1}, ""),
-            ({"temperature": 1.001}, "temperature.over_1"),
+            ({"temperature": 1}, "temperature"),
+            ({"temperature": 1.001}, "temperature temperature.over_1"),
             ({"top_p": 0, "seed": 0, "keep_alive": 0}, "top_p seed keep_alive"),
             ({"context_tokens": 256}, "context_tokens"),
             ({"think": True, "max_tokens": 1024}, "think think.small_limit"),
@@ -120,7 +120,8 @@ class RequestRules(Rules):
             ({"messages": [calling(PARIS), PARIS.reply("17")]}, "tools"),
         ):
             with self.subTest(settings):
-                self.assertCountEqual(check(**settings).features, features.split())
+                unset = {"think": None, "temperature": None}
+                self.assertCountEqual(check(**unset | settings).features, features.split())
 
     # Messages
 

@@ -2,11 +2,11 @@
 
 import asyncio
 import json
-import time
+from contextlib import closing
 from dataclasses import replace
 from itertools import product
 
-from adapter_wire.servers.ollama import window
+from adapter_tools.canned import CannedResponse
 from adapters import AdapterError, ChatRequest, Message, ToolCall
 from lab import processes, servers
 from tests.support.live import (
@@ -26,6 +26,7 @@ from tests.support.live import (
     WEATHER,
     WINDOW,
     LiveCase,
+    Watched,
     cats,
     complete,
     on_llama_server,
@@ -84,6 +85,36 @@ class LongPrompts(LiveCase):
                 self.adapter(api).complete(SMALL, request)
 
     @on_ollama
+    def test_a_server_wide_window_under_256(self):
+        url = self.enterContext(servers.ollama(env={"OLLAMA_CONTEXT_LENGTH": "64"})).url
+        for api in APIS:
+            with self.subTest(api), self.fails("context_overflow", context_tokens=64):
+                self.adapter(api, url).complete(PLAIN, ChatRequest("Write a long story about a dragon.", 70))
+
+    @on_ollama
+    def test_behind_a_proxy_that_passes_only_v1(self):
+        class OnlyV1(Watched):
+            def open(self, request, deadline):
+                return (
+                    super().open(request, deadline)
+                    if request.path.startswith("/v1/")
+                    else CannedResponse(404, [])
+                )
+
+        for api in V1_APIS:
+            adapter = self.adapter(api, transport=self.enterContext(closing(OnlyV1())))
+            result = adapter.complete(SMALL, ChatRequest(history(200), 2))
+            self.assertEqual((result.evidence.server, result.input_tokens > 200), ("ollama-v1", True))
+            for kind, messages in TOO_LONG.items():
+                with self.subTest(api, kind=kind), self.fails("context_overflow", partial=None):
+                    adapter.complete(SMALL, ChatRequest(messages, 2))
+
+    @on_ollama
+    def test_on_a_server_that_is_not_asked_the_count_shows_it(self):
+        with self.fails("context_overflow", kind="protocol"):
+            self.adapter(OPENAI, server="generic").complete(SMALL, ChatRequest(history(600), 2))
+
+    @on_ollama
     def test_the_other_engine_is_guarded_too(self):
         url = self.enterContext(servers.ollama(env={"OLLAMA_NEW_ENGINE": "1"})).url
         for api in APIS:
@@ -106,7 +137,7 @@ class PromptCheck(LiveCase):
     def test_a_sweep_across_the_boundary_catches_every_cut_and_refuses_nothing_else(self):
         call = ToolCall("call_1", "get_weather", {"city": "<&>"})
         tool_round = [("user", "Hi"), Message("assistant", "", tool_calls=[call])]
-        # A digit is one byte and one token, which leaves the skip rule no slack.
+        # A digit is one byte and one token, which leaves an estimate no slack.
         shapes = {
             "one message": lambda digits: [("user", f"{digits}. Say hello.")],
             "system": lambda digits: [("system", digits), ("user", "Hi")],
@@ -127,19 +158,17 @@ class PromptCheck(LiveCase):
                     self.assertEqual(count(adapter, messages, tokens - overhead), tokens)
             for excess, adapter in product((1, 2, 3, 16, 64), adapters):
                 with self.subTest(adapter.name, shape=shape, excess=excess):
-                    count(adapter, messages, 1)  # a short prompt gives the skip rule the most room
                     with self.fails("context_overflow", partial=None):
                         count(adapter, messages, WINDOW + excess - overhead)
 
-    def test_it_is_skipped_exactly_while_the_bound_fits(self):
+    def test_a_warm_short_prompt_is_sent_once(self):
         for api in V1_APIS:
             with self.subTest(api):
                 adapter, wire = self.watched(api)
-                room = WINDOW - adapter.complete(SMALL, ChatRequest("Hi", 1)).input_tokens - 16
-                result = adapter.complete(SMALL, ChatRequest("Say hello.".rjust(room), 1))
-                self.assertEqual((wire.checks, result.evidence.unchecked), (1, ()))
-                adapter.complete(SMALL, ChatRequest("Say hello.".rjust(room + 1), 1))
-                self.assertEqual(wire.checks, 2)
+                results = [
+                    adapter.complete(PLAIN, ChatRequest(messages, 2)) for messages in ("Hi", history(50))
+                ]
+                self.assertEqual((wire.chats, wire.checks, results[1].evidence.unchecked), (2, 1, ()))
 
     def test_a_template_that_writes_tools_only_for_the_users_turn(self):
         url = self.own_ollama().url
@@ -234,14 +263,13 @@ class ReplacedModel(LiveCase):
     def become(self, source):
         self.manage(self.url, "/api/copy", {"source": source, "destination": "app"})
 
-    def test_a_smaller_window_is_noticed_though_the_check_was_skipped(self):
+    def test_a_smaller_window_is_noticed_at_once(self):
         for api in APIS:
             with self.subTest(api):
                 self.become(PLAIN)
                 adapter = self.adapter(api, self.url)
                 adapter.complete("app", ChatRequest(QUESTION, 1))
                 self.become(SMALL)
-                time.sleep(window._WINDOW_SECONDS)
                 with self.fails("context_overflow"):
                     adapter.complete("app", ChatRequest(history(300), 1))
 

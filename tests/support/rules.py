@@ -1,10 +1,8 @@
-"""What the rule tests share: assertions, sample values and a scripted server."""
+"""What the rule tests share: assertions, sample values and adapters that open nothing."""
 
-import json
 import re
 import unittest
 
-from adapter_tools.canned import CannedResponse, CannedTransport
 from adapters import (
     AdapterError,
     AnthropicCompatibleAdapter,
@@ -13,6 +11,7 @@ from adapters import (
     Tool,
     ToolCall,
 )
+from tests.support.scripted import ScriptedOllama, ScriptedServer
 
 FORMATS = NATIVE, OPENAI, ANTHROPIC = OllamaChatAdapter, OpenAICompatibleAdapter, AnthropicCompatibleAdapter
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
@@ -43,38 +42,11 @@ SCRIPTED_HI = {
 }
 
 
-class ScriptedServer(CannedTransport):
-    """Answers a path with its JSON document or CannedResponse, and any other path with 404."""
-
-    def __init__(self, routes=None):
-        super().__init__(self._route)
-        self.routes = routes or {}
-        self.requests = []
-
-    def _route(self, request):
-        self.requests.append(request)
-        answer = self.routes.get(request.path, CannedResponse(404, []))
-        return answer if isinstance(answer, CannedResponse) else scripted(200, answer)
-
-    @property
-    def paths(self):
-        return [request.path for request in self.requests]
-
-
-def scripted(status, document, headers=None):
-    return CannedResponse(status, [json.dumps(document).encode()], headers)
-
-
 def scripted_ollama(*declared, version="0.24.0", **shown):
-    """An Ollama with one model, named "m"."""
-    return ScriptedServer(
-        {
-            "/api/version": {"version": version},
-            "/api/tags": {"models": [{"name": "m:latest", "digest": "d1"}]},
-            "/api/show": {"capabilities": list(declared), "details": {"family": "scripted"}, **shown},
-            "/api/chat": SCRIPTED_HI[NATIVE],
-        }
-    )
+    """An Ollama with one model, named "m", which says "Hi"."""
+    server = ScriptedOllama(version=version, digest="d1", models={"m": {}}, text="Hi", counts=(5, 2))
+    server.shown = {"capabilities": list(declared), "details": {"family": "scripted"}, **shown}
+    return server
 
 
 def offline(format, server="generic", transport=None, base_url="127.0.0.1:1", **settings):

@@ -14,6 +14,7 @@ from pathlib import Path
 from adapters import ADAPTERS, __version__
 from tests.support import loopback
 from tests.support.loopback import CHUNKED, CLOSE, HOLD, Loopback, chunk, http, scripted_chat, scripted_events
+from tests.support.scripted import ScriptedOllama
 
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "adapters"]
@@ -28,18 +29,8 @@ def environment(url, **variables):
 def scripted_ollama(models):
     """An Ollama with these models, each with its capabilities."""
 
-    def script(request):
-        if request.path == "/api/version":
-            return http({"version": "0.24.0"})
-        if request.path == "/api/tags":
-            return http({"models": [{"name": name, "digest": name} for name in models]})
-        if request.path != "/api/ps" and request.json["model"] not in models:
-            return http({"error": f"model '{request.json['model']}' not found"}, 404)
-        if request.path == "/api/show":
-            return http({"capabilities": models[request.json["model"]]})
-        return scripted_chat("Hello")(request)
-
-    return script
+    declared = {name: {"name": name, "capabilities": able} for name, able in models.items()}
+    return ScriptedOllama(models=declared, text="Hello", refuses_missing=True).script
 
 
 class CommandTest(unittest.TestCase):
@@ -65,7 +56,7 @@ class CommandTest(unittest.TestCase):
         return process
 
     def sent(self):
-        return self.server.requests[-1].json
+        return next(request.json for request in reversed(self.server.requests) if request.body)
 
 
 class Asking(CommandTest):

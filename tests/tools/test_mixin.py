@@ -145,7 +145,7 @@ class Allowances(evidence.FileTest):
         self.passes(row(api=OPENAI), "test_thinking_switch", adapter=Plain)
 
     def test_a_server_that_counts_one_more(self):
-        usage = {"prompt_tokens": 20, "completion_tokens": 4}
+        usage = {"prompt_tokens": 26, "completion_tokens": 4}
         self.passes(faulty(row("output-limit", OPENAI), usage=usage), "test_output_limit")
 
     def test_streams_with_comments_or_with_all_in_one_event(self):

@@ -1,11 +1,13 @@
-"""One record for each call on the `adapters` logger. All replies are scripted."""
+"""Observers, and the first of them: one record for each call on the `adapters` logger."""
 
 import asyncio
+import gc
 import logging
 from contextlib import suppress
 
 from adapter_wire.profiles import NATIVE
-from adapters import AdapterError, ChatRequest
+from adapters import AdapterError, ChatRequest, Observer
+from tests.support.loopback import WAYS, acall, call
 from tests.support.scripted import MODEL, ScriptedCase, ScriptedOllama, scripted
 
 REQUEST = ChatRequest("private question")
@@ -45,14 +47,15 @@ class LogRecord(ScriptedCase):
             "outcome": "stop",
             "input_tokens": 20,
             "output_tokens": 5,
+            "unchecked": (),
         }
-        for call in (
+        for way in (
             self.complete,
             self.stream,
             lambda: asyncio.run(self.adapter.acomplete(MODEL, REQUEST)),
             lambda: asyncio.run(self.astream()),
         ):
-            record = self.record_of(call)
+            record = self.record_of(way)
             self.assertEqual({name: getattr(record, name) for name in expected}, expected)
             self.assertEqual((record.levelname, type(record.total_ms)), ("INFO", float))
             self.assertIn(
@@ -61,12 +64,12 @@ class LogRecord(ScriptedCase):
 
     def test_a_failure_is_logged_by_kind_and_reason_without_the_servers_words(self):
         self.server.routes["/api/chat"] = lambda _: scripted(400, {"error": "bad: private question"})
-        for call in (self.complete, self.stream):
-            record = self.record_of(call)
+        for way in (self.complete, self.stream):
+            record = self.record_of(way)
             self.assertEqual((record.outcome, record.digest), ("http/invalid_request", "digest-1"))
 
     def test_a_failed_look_up_logs_as_much_as_was_known(self):
-        self.server.routes["/api/tags"] = scripted(503, b"")
+        self.server.routes["/api/show"] = scripted(503, b"")
         record = self.record_of(self.complete)
         self.assertEqual((record.server, record.server_version, record.digest), ("ollama", "0.24.0", None))
         self.adapter = self.server.adapter()
@@ -94,3 +97,75 @@ class LogRecord(ScriptedCase):
             self.adapter.models()
             self.adapter.provenance(MODEL)
             self.adapter.body(MODEL, REQUEST)
+
+
+class Diary(Observer):
+    def __init__(self):
+        self.events = []
+
+    def started(self, operation):
+        self.events.append(("started", operation))
+
+    def ended(self, operation, outcome):
+        self.events.append((outcome.ending, operation))
+
+    def failed(self, operation, outcome, error):
+        self.events.append((type(error).__name__, operation))
+
+    def left(self, operation, outcome):
+        self.events.append(("caller left", operation))
+
+
+class Events(ScriptedCase):
+    def setUp(self):
+        super().setUp()
+        self.server, self.diary = ScriptedOllama(), Diary()
+        self.adapter = self.server.adapter(NATIVE, observers=[self.diary])
+
+    def assert_ends(self, expected):
+        (first, operation), (last, same) = self.diary.events
+        self.assertEqual((first, last, operation.name, operation.model), ("started", expected, "chat", MODEL))
+        self.assertIs(operation, same)
+        self.diary.events.clear()
+
+    def test_a_result_and_a_failure_in_every_way(self):
+        for self.server.text, expected in (("Hi", "stop"), ("", "AdapterError")):
+            for way in WAYS:
+                call(way, self.adapter, MODEL, REQUEST)
+                self.assert_ends(expected)
+
+    def test_an_error_that_is_not_the_servers(self):
+        self.assertRaises(ValueError, self.adapter.complete, MODEL, ChatRequest("Hi", extra={"model": "x"}))
+        self.assert_ends("ValueError")
+
+    def test_a_stream_that_is_closed_or_dropped(self):
+        with self.adapter.stream(MODEL, REQUEST):
+            pass
+        self.assert_ends("caller left")
+        self.adapter.stream(MODEL, REQUEST).__enter__()
+        gc.collect()
+        self.assert_ends("caller left")
+
+    def test_a_cancelled_task(self):
+        async def never(request, deadline):
+            await asyncio.Event().wait()
+
+        self.server.aopen = never
+        for way in ("acomplete", "astream"):
+            with self.assertRaises(TimeoutError):
+                asyncio.run(asyncio.wait_for(acall(way, self.adapter, MODEL, REQUEST), 0.01))
+            self.assert_ends("caller left")
+
+    def test_a_broken_observer_costs_neither_the_reply_nor_the_others(self):
+        class Broken(Observer):
+            def ended(self, operation, outcome):
+                raise ZeroDivisionError
+
+        adapter = self.server.adapter(NATIVE, observers=[Broken(), self.diary])
+        with self.assertLogs("adapters", logging.ERROR):
+            self.assertEqual(adapter.complete(MODEL, REQUEST).text, "Hello.")
+        self.assert_ends("stop")
+
+    def test_anything_else_is_refused(self):
+        for observers in (Diary(), [Diary], [print]):
+            self.assertRaisesRegex(ValueError, "^observers", self.server.adapter, observers=observers)

@@ -5,24 +5,39 @@ from __future__ import annotations
 import re
 from contextlib import suppress
 
-from ...driver import Plan
+from ...driver import Plan, ready
 from ...explain import usual_advice
 from ...faults import Fault
 from ...features import ModelInfo
-from ...json_text import dig, dump_json
-from ...profiles import OLD_OLLAMAS, OLLAMA, Profile
+from ...json_text import dig, dump_json, items_of
+from ...profiles import OLLAMA, OLLAMA_ONLY_V1, OLLAMA_RELEASES, Profile
 from ...transport import HttpResponse
-from ..base import Backend, Identity, Signs
+from ..base import Backend, Guard, Identity, Signs
 from ..site import Site
-from .lookups import describe, loaded_windows
-from .window import WindowGuard
+from .guard import OllamaGuard
+from .lookups import describe, is_cloud_name, loaded_windows
+from .only_v1 import RenderGuard
 
 _RELEASE = re.compile(r"v?([0-9]{1,9})\.([0-9]{1,9})\.([0-9]{1,9})")
 
 
-class Ollama(Backend):
+class _AnyOllama(Backend):
+    def reword(self, fault: Fault, profile: Profile, api: str, model: str) -> None:
+        super().reword(fault, profile, api, model)
+        if "returned invalid tool call arguments" in fault.message:
+            is_cut = "unexpected end of JSON input" in fault.message
+            fault.reason, fault.advice = (
+                ("incomplete", "raise max_tokens") if is_cut else ("invalid_output", "")
+            )
+        elif fault.reason == "context_overflow":
+            fault.advice = "shorten the prompt, use a larger context, or pass allow_truncation=True"
+        elif fault.reason == "model_not_found" and model:
+            fault.advice = f"run `ollama pull {model}`, or {usual_advice(fault)}"
+
+
+class Ollama(_AnyOllama):
     name = OLLAMA.name
-    guard = WindowGuard
+    guard: type[Guard] = OllamaGuard
     tells_chat_models = True
     own_look_up = "show"
 
@@ -30,24 +45,23 @@ class Ollama(Backend):
         version = yield from signs.version()
         if not _RELEASE.match(version):
             return None
-        profile = self.profile_at(OLLAMA, version)
-        # Other programs have a low version number there too, and an old Ollama is refused long prompts.
-        if (
-            profile.cuts_prompts == "always"
-            and type(dig((yield from signs.document("/api/tags")), "models")) is not list
-        ):
+        listing = yield from signs.document("/api/tags")  # other programs have a version there too
+        if type(dig(listing, "models")) is not list and listing != {"models": None}:
             return None
-        return Identity(profile, signs.site.label(version))
+        return Identity(self.profile_at(OLLAMA, version), signs.site.label(version))
 
-    def version_reply(self, version: str | None) -> HttpResponse:
-        return HttpResponse(200, {}, dump_json({"version": version}).encode())
+    def sign_replies(self, version: str) -> dict[str, HttpResponse]:
+        return {
+            "/api/version": HttpResponse(200, {}, dump_json({"version": version}).encode()),
+            "/api/tags": HttpResponse(200, {}, b'{"models":null}'),
+        }
 
     def profile_at(self, profile: Profile, version: str) -> Profile:
         found = _RELEASE.match(version)
         release = tuple(map(int, found.groups())) if found else ()
         if not any(release):  # a build from source calls itself 0.0.0
             return profile
-        return next((older for before, older in OLD_OLLAMAS if release < before), profile)
+        return next(each for since, each in OLLAMA_RELEASES if release >= since)
 
     def describe(self, site: Site, model: str, before: ModelInfo | None) -> Plan[ModelInfo]:
         return describe(site, model, before)
@@ -58,12 +72,19 @@ class Ollama(Backend):
             return max(filter(None, loaded or ()), default=None)
         return None
 
-    def reword(self, fault: Fault, profile: Profile, api: str, model: str) -> None:
-        super().reword(fault, profile, api, model)
-        if fault.reason == "context_overflow":
-            fault.advice = "shorten the prompt, use a larger context, or pass allow_truncation=True"
-        elif fault.reason == "model_not_found" and model:
-            fault.advice = f"run `ollama pull {model}`, or {usual_advice(fault)}"
-
     def may_be_upgraded(self, profile: Profile) -> bool:
         return profile.cuts_prompts == "always"
+
+
+class OllamaOnlyV1(_AnyOllama):
+    name = OLLAMA_ONLY_V1.name
+    guard = RenderGuard
+
+    def recognise(self, signs: Signs) -> Plan[Identity | None]:
+        for entry in items_of(dig((yield from signs.document("/v1/models")), "data")):
+            if dig(entry, "owned_by") == "library" and ":" in str(dig(entry, "id")):
+                return Identity(OLLAMA_ONLY_V1)
+        return None
+
+    def describe(self, site: Site, model: str, before: ModelInfo | None) -> Plan[ModelInfo]:
+        return ready(ModelInfo(remote=is_cloud_name(model)))

@@ -19,38 +19,73 @@ _CAPABILITIES = {
 _LEAST_VISION_WINDOW = 2048
 
 
+def is_cloud_name(model: str) -> bool:
+    """Ollama forwards such a name to its own service, whether or not it was pulled."""
+    _, colon, tag = model.rpartition(":")
+    tag = tag.strip().lower()
+    return bool(colon) and (tag == "cloud" or (tag.endswith("-cloud") and "/" not in tag))
+
+
 def describe(site: Site, model: str, before: ModelInfo | None) -> Plan[ModelInfo]:
     tags = yield from site.look_up("/api/tags")
-    digest = site.label(dig(_entry(tags, model), "digest"), 100)
-    if digest and before is not None and before.exists and before.digest == digest:
+    entry = _entry(tags, model)
+    listed = ModelInfo(
+        exists=True if entry else None,
+        digest=site.label(dig(entry, "digest"), 100),
+        size=positive(dig(entry, "size")),
+        remote=is_cloud_name(model) or bool(dig(entry, "remote_host") or dig(entry, "remote_model")),
+    )
+    if listed.remote and not site.allow_remote:  # /api/show would be forwarded too
+        return listed
+    if listed.digest and before is not None and before.exists and before.digest == listed.digest:
         return before
     shown = yield from site.look_up("/api/show", {"model": model})
     if not any(dig(shown, key) for key in ("capabilities", "model_info", "template", "details")):
-        is_missing = type(dig(tags, "models")) is list and _entry(tags, model) is None
-        return ModelInfo(exists=False if is_missing else None, digest=digest)
-    capabilities, info = dig(shown, "capabilities"), dig(shown, "model_info")
-    parameters = text_of(dig(shown, "parameters")) or ""
+        is_missing = type(dig(tags, "models")) is list and entry is None
+        return listed._replace(exists=False if is_missing else None)
+    sizes, parameters = dig(shown, "model_info"), text_of(dig(shown, "parameters")) or ""
     context = re.search(r"^num_ctx +([0-9]{1,9})$", parameters, re.MULTILINE)
+    trained = positive(dig(sizes, f"{dig(sizes, 'general.architecture')}.context_length"))
     template, system = (text_of(dig(shown, key)) or "" for key in ("template", "system"))
-    supports = {}
+    own_turns = items_of(dig(shown, "messages"))
+    added = _without_actions(template) + system + (dump_json(own_turns) if own_turns else "")
+    supports, levels = _supports(shown, template)
+    # Its MLX runner is limited by the trained size alone, and reads no stop strings.
+    is_mlx = dig(shown, "details", "format") == "safetensors"
+    if is_mlx:
+        supports |= {Feature.STOP: False, Feature.CONTEXT_TOKENS: False, Feature.SCHEMA: None}
+    return listed._replace(
+        exists=True,
+        supports=supports,
+        think_levels=levels,
+        trained_context=trained,
+        context=trained if is_mlx else positive(context and int(context[1])),
+        least_context=_LEAST_VISION_WINDOW if supports.get(Feature.IMAGES) else 0,
+        never_cuts=is_mlx,
+        stops=tuple(map(_go_string, re.findall(r'^stop +(".*")$', parameters, re.MULTILINE))),
+        template_tokens=len(added.encode(errors="replace")),
+        text_copies=max(2, len(re.findall(r"\.(?:Content|Prompt|Response)\b", template))),
+        has_own_turns=bool(own_turns),
+        runs_once="{%" in template and ".Messages" not in template,  # a Jinja template is left to the runner
+        weights=_weights(shown),
+        remote=listed.remote or bool(dig(shown, "remote_host")),
+    )
+
+
+def _supports(shown: Any, template: str) -> tuple[dict[Feature, bool | None], tuple[str, ...]]:
+    """A model's abilities, and the thinking levels that it names."""
+    capabilities, values = dig(shown, "capabilities"), items_of(dig(shown, "thinking", "values"))
+    supports: dict[Feature, bool | None] = {}
     if type(capabilities) is list:
         supports = {ours: theirs in capabilities for ours, theirs in _CAPABILITIES.items()}
     if ".Think" in template:  # otherwise Ollama's own code writes the prompt, and may read the level
         supports[Feature.THINK_LEVEL] = ".ThinkLevel" in template
-    own_turns = items_of(dig(shown, "messages"))
-    added = _without_actions(template) + system + (dump_json(own_turns) if own_turns else "")
-    return ModelInfo(
-        exists=True,
-        digest=digest,
-        supports=supports,
-        trained_context=positive(dig(info, f"{dig(info, 'general.architecture')}.context_length")),
-        context=positive(context and int(context[1])),
-        least_context=_LEAST_VISION_WINDOW if supports.get(Feature.IMAGES) else 0,
-        stops=tuple(map(_go_string, re.findall(r'^stop +(".*")$', parameters, re.MULTILINE))),
-        template_tokens=len(added.encode(errors="replace")),
-        weights=_weights(shown),
-        remote=bool(dig(shown, "remote_host")),
-    )
+    levels = tuple(value for value in values if type(value) is str)
+    if values:
+        supports[Feature.THINK] = any(values)
+        supports[Feature.THINK_LEVEL] = bool(levels)
+        supports[Feature.THINK_OFF] = False in values
+    return supports, levels
 
 
 def _without_actions(template: str) -> str:

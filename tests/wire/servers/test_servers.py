@@ -96,7 +96,9 @@ class Identification(ScriptedCase):
 
         adapter._driver.transport.aopen = aopen
         asyncio.run(crowd())
-        self.assertEqual(server.sent(), ["/api/version", "/api/tags", "/api/show", *["chat"] * 50])
+        self.assertEqual(
+            server.sent()[:54], ["/api/version", "/api/tags", "/api/tags", "/api/show", *["chat"] * 50]
+        )
 
     def test_many_threads_at_once_share_the_question(self):
         server, waiting = ScriptedOllama(), threading.Semaphore(0)
@@ -117,13 +119,13 @@ class Identification(ScriptedCase):
         server.routes["/api/version"] = version_once_all_are_waiting
         with ThreadPoolExecutor(8) as pool:
             self.assertEqual(list(pool.map(lambda _: adapter.server(), range(8))), ["ollama"] * 8)
-        self.assertEqual(server.sent(), ["/api/version"])
+        self.assertEqual(server.sent().count("/api/version"), 1)
 
     def test_naming_a_profile_skips_the_question(self):
         server = ScriptedOllama()
         server.adapter(server="generic").complete(MODEL, HELLO)
         server.adapter(NATIVE, server="ollama").complete(MODEL, HELLO)
-        self.assertEqual(server.sent(), ["chat", "/api/tags", "/api/show", "chat"])
+        self.assertEqual(server.sent(), ["chat", "/api/tags", "/api/show", "chat", "/api/ps"])
         with self.assertRaisesRegex(ValueError, "server: expected auto or one of"):
             server.adapter(server="olama")
 
@@ -140,7 +142,7 @@ class Identification(ScriptedCase):
                 adapter.complete(MODEL, HELLO)
                 server.routes["/v1/chat/completions"] = failure
                 self.failure(reason, adapter.complete, MODEL, HELLO)
-                server.routes["/api/version"] = {"version": "0.24.0"}
+                server.routes = ScriptedOllama().routes
                 self.assertEqual(adapter.server(), "ollama" if asks_again else "generic")
 
     def test_generic_is_not_remembered_until_a_call_has_worked(self):
@@ -158,7 +160,7 @@ class Identification(ScriptedCase):
             self.assertEqual(adapter.complete(MODEL, HELLO).evidence.server, "ollama")
 
     def test_a_low_version_number_alone_is_not_an_old_ollama(self):
-        server = ScriptedServer(routes={"/api/version": {"version": "0.7.0"}})
+        server = ScriptedServer(routes={"/api/version": {"version": "0.7.0"}}, counts=(999, 5))
         self.assertEqual(
             server.adapter().complete(MODEL, ChatRequest("word " * 999)).evidence.server, "generic"
         )
@@ -180,6 +182,7 @@ class Identification(ScriptedCase):
     def test_leaving_a_stream_forgets_nothing(self):
         server = ScriptedOllama()
         adapter = server.adapter(NATIVE)
+        adapter.complete(MODEL, HELLO)
         with adapter.stream(MODEL, HELLO):
             server.sent()
         adapter.complete(MODEL, HELLO)
@@ -198,23 +201,24 @@ class Memory(ScriptedCase):
         self.adapter.complete(MODEL, request)
         return self.server.sent()
 
-    def test_a_warm_small_call_is_one_request(self):
-        self.wait(59)
-        self.assertEqual(self.asked_for(), ["chat"])
-        self.assertEqual(self.asked_for(replace(HELLO, context_tokens=512, seed=1, stop="x")), ["chat"])
-
-    def test_after_a_minute_the_digest_is_compared(self):
-        self.wait(60)
-        self.assertEqual(self.asked_for(), ["/api/tags", "chat"])
-        self.wait(60)
+    def test_each_call_compares_the_digest_and_reports_its_own(self):
+        self.wait(1)
+        self.assertEqual(self.asked_for(), ["/api/tags", "chat", "/api/ps"])
+        self.wait(1)
         self.server.digest = "digest-2"
-        self.assertEqual(self.asked_for(), ["/api/tags", "/api/show", "chat"])
+        self.assertEqual(self.adapter.complete(MODEL, HELLO).evidence.digest, "digest-2")
+        self.assertEqual(self.server.sent(), ["/api/tags", "/api/show", "chat", "/api/ps"])
+
+    def test_an_upgrade_is_noticed_within_a_minute(self):
+        self.wait(60)
+        self.server.version = "0.32.14"
+        self.assertEqual(self.adapter.complete(MODEL, HELLO).evidence.server_version, "0.32.14")
 
     def test_a_failure_forgets_the_model(self):
         self.server.text = ""
         self.failure("empty", self.adapter.complete, MODEL, HELLO)
         self.server.text = "Hello."
-        self.assertEqual(self.asked_for(), ["chat", "/api/tags", "/api/show", "chat"])
+        self.assertEqual(self.asked_for(), ["chat", "/api/tags", "/api/show", "chat", "/api/ps"])
 
     def test_what_would_be_ignored_is_never_judged_from_memory(self):
         for feature, capability, request in (
@@ -265,6 +269,23 @@ class Declarations(ScriptedCase):
         server.adapter().complete(MODEL, request)
         self.assertEqual(server.last_chat()["chat_template_kwargs"], {"enable_thinking": True})
 
+    def test_llama_server_is_asked_whether_its_template_keeps_the_system_text(self):
+        server, request = scripted_llama_server(), ChatRequest([("system", "Be brief."), ("user", "Hello")])
+        server.routes["/apply-template"] = lambda asked: {"prompt": asked.body.decode()}
+        self.assertEqual(server.adapter().complete(MODEL, request).evidence.unchecked, ())
+        server.routes["/apply-template"] = {"prompt": "User: Hello"}
+        self.assertEqual(
+            self.failure("unsupported", server.adapter().complete, MODEL, request).feature, "messages"
+        )
+
+    def test_a_restarted_llama_server_is_held_to_its_new_window(self):
+        server = scripted_llama_server()
+        adapter, server.counts = server.adapter(), (300, 5)
+        adapter.complete(MODEL, HELLO)
+        server.routes["/props"]["default_generation_settings"]["n_ctx"] = 256
+        self.wait(1)
+        self.failure("context_overflow", adapter.complete, MODEL, HELLO)
+
     def test_llama_server_serves_only_the_names_that_it_lists(self):
         adapter = scripted_llama_server().adapter()
         self.assertEqual(adapter.complete("other-name", HELLO).text, "Hello.")
@@ -302,7 +323,7 @@ class Unchecked(ScriptedCase):
         always = ("model", "context_overflow", "temperature")
         for request, expected in (
             (HELLO, always),
-            (replace(HELLO, temperature=None, allow_truncation=True), ("model",)),
+            (replace(HELLO, temperature=None, allow_truncation=True), always[:2]),
             (
                 replace(HELLO, seed=1, think="low", stop="x", tools=[WEATHER]),
                 (*always, "seed", "think", "tools"),
@@ -315,7 +336,9 @@ class Unchecked(ScriptedCase):
     def test_a_model_that_runs_elsewhere_is_not_sent_the_prompt_twice(self):
         server = ScriptedOllama()
         server.shown["remote_host"] = "elsewhere"
-        self.assertEqual(server.adapter().complete(MODEL, HELLO).evidence.unchecked, ("context_overflow",))
+        self.failure("unsupported", server.adapter().complete, MODEL, HELLO)
+        evidence = server.adapter(allow_remote=True).complete(MODEL, HELLO).evidence
+        self.assertEqual(evidence.unchecked, ("context_overflow", "temperature"))
         self.assertNotIn("prompt check", server.sent())
 
 
@@ -334,7 +357,7 @@ class Profiles(ScriptedCase):
             (ANTHROPIC, "/anthropic", "/anthropic/v1/messages"),
         ):
             with self.subTest(path):
-                server = ScriptedOllama(version="0.1.0")
+                server = ScriptedOllama(version="0.1.0", counts=(5000, 5))
                 adapter = server.adapter(api, f"http://127.0.0.1:1{prefix}")
                 evidence = adapter.complete(MODEL, ChatRequest("long " * 5000)).evidence
                 self.assertEqual((evidence.server, evidence.server_version), ("docker-model-runner", None))

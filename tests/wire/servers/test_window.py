@@ -1,34 +1,42 @@
-"""The prompt check, its skip rule and the window after a reply, against a scripted Ollama."""
+"""The prompt check, the counts that save it and the window after a reply, against a scripted Ollama."""
 
 import json
+import random
 from dataclasses import replace
 
 from adapter_wire.profiles import ANTHROPIC, NATIVE, OPENAI
-from adapters import ChatRequest, Message, ToolCall
+from adapters import ADAPTERS, AdapterError, ChatRequest, Message, ToolCall
 from tests.support.scripted import MODEL, PNG, WEATHER, ScriptedCase, ScriptedOllama, scripted
 
 HELLO = ChatRequest("Hello")
 CALL = ToolCall("call_1", "get_weather", {})
 ANSWERED = [("user", "Hello"), Message("assistant", "", tool_calls=[CALL]), CALL.reply("Foggy")]
-ROOM = 1000 - 20 - 16  # the window, less the checked prompt and one turn
+V1 = (OPENAI, ANTHROPIC)
+
+
+def history(size):
+    return ChatRequest([("user", "7" * size), ("assistant", "Hi"), ("user", "So?")])
 
 
 class WindowCase(ScriptedCase):
     api = OPENAI
+    settings = ()
 
     def setUp(self):
         super().setUp()
-        self.server = ScriptedOllama()
-        self.server.shown["capabilities"] += ["tools", "thinking", "vision"]
+        self.server = ScriptedOllama(**dict(self.settings)).declare("tools", "thinking")
         self.adapter = self.server.adapter(self.api)
 
     def ask(self, request=HELLO):
         return self.adapter.complete(MODEL, request)
 
-    def checks_for(self, request):
+    def sent_for(self, request=HELLO):
         self.server.sent()
         self.ask(request)
-        return self.server.sent().count("prompt check")
+        return self.server.sent()
+
+    def checks_for(self, request):
+        return self.sent_for(request).count("prompt check")
 
 
 class PromptCheck(WindowCase):
@@ -51,94 +59,155 @@ class PromptCheck(WindowCase):
         self.assertEqual(self.checks_for(HELLO), 0)
 
     def test_where_a_proxy_hides_it_the_evidence_says_so(self):
-        del self.server.routes["/api/chat"]
-        self.assertEqual(self.ask().evidence.unchecked, ("context_overflow",))
+        for status in (403, 404):
+            self.server.routes["/api/chat"] = scripted(status, b"")
+            self.assertEqual(
+                self.server.adapter().complete(MODEL, history(900)).evidence.unchecked, ("context_overflow",)
+            )
 
     def test_an_outage_during_it_fails_the_call(self):
         self.server.routes["/api/chat"] = scripted(503, {"error": "server busy"})
         self.failure("unavailable", self.ask)
         self.assertNotIn("chat", self.server.sent())
 
+    def test_the_reply_must_have_its_count(self):
+        for api in V1:
+            self.server.checked_count = 21
+            error = self.failure("context_overflow", self.server.adapter(api).complete, MODEL, HELLO)
+            self.assertEqual((error.prompt_tokens, error.partial.text), (21, "Hello."))
+            self.server.checked_count = 19
+            self.assertEqual(
+                self.server.adapter(api).complete(MODEL, HELLO).evidence.unchecked, ("context_overflow",)
+            )
 
-class SkipRule(WindowCase):
-    def setUp(self):
-        super().setUp()
-        self.ask()
-
-    def test_a_conversation_that_goes_on_is_bound_by_its_new_turns_alone(self):
-        start = [("user", "a" * 5000)]
-        self.server.checked_count = 900
-        room = 1000 - 900 - 2 * 16 - 1
-        for history, size, checks in ((start, room, 0), (start, room + 1, 1), ([("user", "b" * 5000)], 1, 1)):
-            self.ask(ChatRequest(start))
-            later = ChatRequest([*history, ("assistant", "a"), ("user", "a" * size)])
-            self.assertEqual(self.checks_for(later), checks)
-
-    def test_a_checked_call_sends_the_same_body_as_an_unchecked_one(self):
-        request = ChatRequest([("system", 'Say "é"'), *ANSWERED, ("user", 'é"\n😀' * 5000)], tools=[WEATHER])
-        for api in (OPENAI, ANTHROPIC):
-            self.adapter = self.server.adapter(api)
-            self.ask(request)
-            self.assertEqual(self.server.last_chat(), self.adapter.body(MODEL, request))
-            self.assertIn("prompt check", self.server.sent())
-
-    def test_the_bound_is_utf8_bytes_and_sixteen_a_turn(self):
-        for messages, checks in (
-            ("a" * ROOM, 0),
-            ("a" * (ROOM + 1), 1),
-            ("é" * (ROOM // 2), 0),
-            ("é" * (ROOM // 2 + 1), 1),
-            ([("user", "a")] * 57, 0),
-            ([("user", "a")] * 58, 1),
-            ([("user", "a"), Message("assistant", "a", thinking="a" * ROOM), ("user", "a")], 1),
-            ([Message("user", "a", images=[PNG])], 1),
-        ):
-            with self.subTest(str(messages)[:40], size=len(messages)):
-                self.assertEqual(self.checks_for(ChatRequest(messages)), checks)
-
-    def test_arguments_count_as_go_would_write_them(self):
-        for text, checks in (("a" * 200, 0), ("<" * 200, 1)):
-            call = replace(CALL, arguments={"city": text})
-            messages = [Message("assistant", "", tool_calls=[call]), call.reply("Foggy"), ("user", "So?")]
-            self.assertEqual(self.checks_for(ChatRequest(messages)), checks)
-
-    def test_each_setting_that_changes_the_template_has_a_check_of_its_own(self):
-        for request in (
-            replace(HELLO, think=True),
-            replace(HELLO, think=None),
-            replace(HELLO, tools=[WEATHER]),
-            replace(HELLO, tools=[replace(WEATHER, description="Other words.")]),
-            ChatRequest([("system", "One"), ("user", "Hello")]),
-            ChatRequest([("system", "Two"), ("user", "Hello")]),
-            ChatRequest(ANSWERED),
-        ):
-            with self.subTest(request):
-                self.assertEqual([self.checks_for(request), self.checks_for(request)], [1, 0])
-
-    def test_a_check_lasts_a_minute(self):
-        self.wait(59)
-        self.assertEqual(self.checks_for(HELLO), 0)
-        self.wait(1)
-        self.assertEqual(self.checks_for(HELLO), 1)
-
-    def test_a_window_that_has_shrunk_since_is_noticed_after_the_reply(self):
-        self.wait(1)
-        self.server.window, self.server.checked_count = 300, 500
-        error = self.failure("context_overflow", self.ask, ChatRequest("a" * 500))
-        self.assertEqual(error.partial.text, "Hello.")
-
-    def test_a_count_above_the_bound_is_checked_after_all(self):
-        self.server.counts, self.server.checked_count = (200, 5), 1001
-        self.failure("context_overflow", self.ask)
+    def test_what_a_format_itself_changes_is_no_cut_while_the_window_has_room(self):
+        self.adapter, request = self.server.adapter(ANTHROPIC), ChatRequest(ANSWERED, tools=[WEATHER])
+        self.server.counts, self.server.checked_count = (500, 1), 504
+        self.assertEqual(self.ask(request).evidence.unchecked, ())
+        self.server.counts, self.server.checked_count = (990, 1), 994
+        self.failure("context_overflow", self.ask, request)
 
     def test_thinking_that_the_server_adds_for_a_second_run_is_checked_if_it_may_not_fit(self):
         request = replace(HELLO, think=True, schema={})
         self.server.text, self.server.thinking = "{}", "a" * 100
-        self.assertEqual([self.checks_for(request), self.checks_for(request)], [1, 0])
-        self.server.thinking, self.server.checked_count = "a" * 1000, 1001
+        self.assertEqual(self.checks_for(request), 1)
+        self.server.thinking = "a" * 1000
+        self.assertEqual(self.checks_for(request), 2)
+        check = self.server.routes["/api/chat"]
+        too_long = {"error": "the input length exceeds the context length"}
+        self.server.routes["/api/chat"] = lambda r: scripted(400, too_long) if b"aaaa" in r.body else check(r)
         self.failure("context_overflow", self.ask, request)
-        last_check = [r for r in self.server.requests if r.subject == "prompt check"][-1]
-        self.assertEqual(json.loads(last_check.body)["messages"][-1]["thinking"], self.server.thinking)
+
+
+class Warm(WindowCase):
+    """The adapter has made a call before, and this server cuts prompts."""
+
+    settings = (("counts", None),)
+
+    def setUp(self):
+        super().setUp()
+        self.ask()
+
+    def test_a_short_prompt_is_sent_once_and_its_look_ups_are_its_own(self):
+        self.wait(0.05)
+        self.assertEqual(self.sent_for(), ["/api/tags", "chat", "/api/ps"])
+
+    def test_small_calls_in_a_burst_share_their_look_ups(self):
+        self.wait(0.04)
+        self.assertEqual(self.sent_for(), ["chat"])
+        self.assertEqual(self.sent_for(ChatRequest("7" * 150)), ["chat", "/api/ps"])
+
+    def test_a_prompt_that_may_not_fit_is_checked_first(self):
+        self.server.declare("vision")
+        for request in (
+            ChatRequest("7" * 990),
+            history(500),
+            ChatRequest([Message("user", "Hi", images=[PNG])]),
+        ):
+            self.wait(1)
+            sent = self.sent_for(request)
+            self.assertLess(sent.index("prompt check"), sent.index("chat"))
+
+    def test_one_that_turns_out_longer_than_it_looked_is_checked_afterwards(self):
+        self.assertEqual(self.sent_for(ChatRequest("7" * 500)), ["chat", "/api/ps", "prompt check"])
+
+    def test_a_wordy_template_hides_no_dropped_turn(self):
+        self.server.turn_tokens = 330
+        self.failure("context_overflow", self.ask, history(100))
+
+    def test_nor_does_a_template_that_is_wordy_only_in_the_turn_that_was_dropped(self):
+        self.server.declare(template="{{ if .Response }}" + "a" * 990 + "{{ end }}")
+        self.wait(1)
+        self.assertEqual(self.checks_for(history(1)), 1)
+
+    def test_the_models_own_turns_can_be_dropped_too(self):
+        self.server.declare(messages=[{"role": "user", "content": "a" * 990}])
+        self.wait(1)
+        self.assertEqual(self.checks_for(HELLO), 1)
+
+    def test_a_window_that_has_shrunk_is_noticed_however_small(self):
+        for api in ADAPTERS:
+            for window, request in ((300, history(300)), (32, history(20)), (8, ChatRequest("Hi"))):
+                with self.subTest(api, window=window):
+                    self.adapter, self.server.window = self.server.adapter(api), 1000
+                    self.ask()
+                    self.wait(0.3)
+                    self.server.window = window
+                    self.failure("context_overflow", self.ask, request)
+
+    def test_a_window_that_has_grown_is_no_false_alarm(self):
+        self.server.window = 4000
+        self.assertEqual(self.ask(history(2000)).evidence.unchecked, ())
+
+    def test_turns_that_are_dropped_for_images_that_would_fit(self):
+        self.server.declare("vision").window = 2048
+        turns = [Message("user", "This?", images=[PNG]), ("assistant", "A cat.")] * 3
+        for api in V1:
+            adapter = self.server.adapter(api)
+            self.assertEqual(adapter.complete(MODEL, ChatRequest(turns[2:-1])).evidence.unchecked, ())
+            self.failure("context_overflow", adapter.complete, MODEL, ChatRequest(turns[:-1]))
+
+    def test_where_cutting_is_allowed_the_evidence_says_whether_it_may_have_happened(self):
+        for api in ADAPTERS:
+            self.adapter = self.server.adapter(api)
+            for size, expected in ((10, ()), (2000, ("context_overflow",))):
+                self.assertEqual(
+                    self.ask(replace(history(size), allow_truncation=True)).evidence.unchecked, expected
+                )
+
+    def test_no_cut_is_missed_and_no_whole_prompt_refused(self):
+        rng, endings = random.Random(1), []
+        for version in ("0.24.0", "0.32.14"):
+            server = ScriptedOllama(version=version, counts=None)
+            adapters = [server.adapter(api) for api in ADAPTERS]
+            for _ in range(400):
+                if rng.random() < 0.3:
+                    server.window, server.turn_tokens = (
+                        rng.choice([40, 256, 300, 512, 1000]),
+                        rng.choice([1, 4, 60]),
+                    )
+                    server.declare(template="a" * server.turn_tokens)
+                    self.wait(0.3)
+                roles = ["user", "assistant"] * rng.randrange(3) + ["user"]
+                turns = [
+                    {"role": role, "content": "7" * rng.choice([1, 30, rng.randrange(1, 600)])}
+                    for role in roles
+                ]
+                adapter, size = rng.choice(adapters), server.tokens(turns)
+                runner = server.window + -server.window % (256 if server.is_current else 1)
+                fits = size + 5 <= runner and (adapter.name == NATIVE or size <= server.window)
+                try:
+                    result = adapter.complete(MODEL, ChatRequest(turns))
+                    ending = result.input_tokens, result.evidence.unchecked
+                except AdapterError as error:
+                    ending = error.reason
+                self.assertEqual(
+                    ending,
+                    (size, ()) if fits else "context_overflow",
+                    (adapter.name, vars(server)["window"], size),
+                )
+                endings.append(fits)
+        self.assertGreater(min(endings.count(True), endings.count(False)), 200)
 
 
 class AfterTheReply(WindowCase):
@@ -170,37 +239,40 @@ class AfterTheReply(WindowCase):
             self.assertEqual(self.window_for(), size)
 
     def test_a_size_is_adjusted_as_ollama_does(self):
-        self.server.shown["parameters"] = "num_ctx 100000"
+        self.server.declare(parameters="num_ctx 100000")
         self.assertEqual(self.window_for(), 8192)
-        self.server.shown["capabilities"].append("vision")
-        self.assertEqual(self.window_for(replace(HELLO, context_tokens=512)), 2048)
+        self.server.declare("vision", parameters="num_ctx 512")
+        self.assertEqual(self.window_for(), 2048)
 
-    def test_a_replaced_model_that_lowers_the_size_is_noticed(self):
-        request = replace(HELLO, context_tokens=4000)
-        self.ask(request)
-        self.server.digest, self.server.shown["model_info"]["llama.context_length"] = "digest-2", 1000
-        self.assertEqual(self.window_for(request), 1000)
+    def test_a_size_that_would_be_raised_is_refused(self):
+        self.server.declare("vision")
+        error = self.failure("unsupported", self.ask, replace(HELLO, context_tokens=512))
+        self.assertEqual((error.feature, "2048" in error.message), ("context_tokens", True))
 
-    def test_a_default_seen_earlier_beats_a_larger_one_and_stands_in_for_none(self):
-        for change in ({"window": 8000}, {"is_loaded": False}):
-            with self.subTest(change):
-                vars(self.server).update(window=1000, is_loaded=True, counts=(300, 5))
-                self.ask()
-                vars(self.server).update(change)
+    def test_a_size_that_another_caller_has_loaded_since_is_not_taken_for_the_default(self):
+        native = self.server.routes["/api/chat"]
+
+        def reloading(request):
+            self.server.window = others if request.api else 1000
+            return native(request)
+
+        self.server.routes["/api/chat"] = reloading
+        for others in (256, 8000, 20000):
+            with self.subTest(others):
+                self.adapter, self.server.counts = self.server.adapter(NATIVE), (600, 5)
+                self.assertEqual(self.ask().evidence.unchecked, ())
                 self.assertEqual(self.window_for(), 1000)
-                self.assertNotIn("load", self.server.sent())
-
-    def test_a_window_too_small_for_the_prompt_was_another_callers(self):
-        self.server.counts = (600, 5)
-        self.ask()
-        self.wait(1)
-        self.server.window = 256
-        self.assertEqual(self.ask().evidence.unchecked, ())
 
     def test_a_model_that_has_gone_is_loaded_to_see_its_window(self):
         self.server.is_loaded = False
         self.assertEqual(self.window_for(), 1000)
         self.assertEqual(self.server.sent()[-4:], ["chat", "/api/ps", "load", "/api/ps"])
+
+    def test_one_that_always_goes_is_loaded_once_a_call_and_read_first(self):
+        self.server.is_loaded = False
+        self.ask()
+        self.wait(1)
+        self.assertEqual(self.sent_for(), ["/api/tags", "load", "/api/ps", "chat"])
 
     def test_a_server_that_never_shows_it_is_made_to_load_only_once(self):
         self.server.routes["/api/ps"], self.server.counts = {"models": []}, (300, 5)

@@ -1,0 +1,79 @@
+"""What a finished reply proves about its request, on any server, and what it leaves unchecked."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from .faults import Fault
+from .features import UNKNOWN_MODEL, Feature, ModelInfo, Offer, Settings
+from .profiles import Profile
+from .reply import STOP_WORDS, Reply
+
+# Ordinary text has 3 to 5 characters a token. Only a count under this share is worth a closer look.
+_SUSPECT_CHARACTERS = 7
+_FEWEST_WORDS = 64
+_REPEATS = re.compile(r"(.)\1++", re.DOTALL)
+# About the most that a tokenizer joins: a word, some digits, or a few characters of an unspaced script.
+_UNSPACED = r"\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+_WORD = rf"[{_UNSPACED}]{{1,4}}|[^\W\d_{_UNSPACED}]{{1,24}}|\d{{1,8}}"
+_PIECE = 2**16
+_THINKING_MARKS = re.compile(r"</?think(?:ing)?>|\[/?THINK\]|<\|channel\|?>(?:analysis|thought)")
+
+
+def settle(profile: Profile, settings: Settings | None, reply: Reply, offer: Offer | None = None) -> None:
+    """Put right what this server is known to misreport, or is not known to report truly."""
+    input_tokens, output_tokens = reply.token_counts()
+    if output_tokens == 0 and profile.always_counts and not input_tokens:
+        reply.finish, reply.ended = None, False
+        reply.counts.clear()
+    if settings is None:
+        return
+    if reply.thinking and runs_twice(profile, offer.info if offer else UNKNOWN_MODEL, settings):
+        reply.counts.clear()
+    is_stop = reply.finish is not None and reply.finish.lower() in STOP_WORDS
+    if is_stop and (output_tokens or 0) >= settings.max_tokens and not (offer and offer.obeys):
+        reply.overruled_finish = "length"  # gateways say "stop" at the limit too
+
+
+def runs_twice(profile: Profile, info: ModelInfo, settings: Settings) -> bool:
+    """Whether the server, after any thinking, starts again with that thinking added to the prompt."""
+    return settings.schema is not None and profile.miscounts_thinking_with_schema and not info.runs_once
+
+
+def check_input_count(settings: Settings, reply: Reply) -> None:
+    """Raise if the server read far fewer tokens than any tokenizer makes of this prompt."""
+    counted = reply.token_counts()[0]
+    if not counted or settings.allow_truncation or not (reply.finish or reply.ended):
+        return
+    most = counted + (reply.cached_tokens or 0)  # some servers leave these out of the count
+    if most * _SUSPECT_CHARACTERS >= sum([len(message.text) for message in settings.messages]):
+        return
+    words, enough = 0, max(2 * most, _FEWEST_WORDS)
+    for message in settings.messages:
+        for start in range(0, len(message.text), _PIECE):
+            words += len(re.findall(_WORD, _REPEATS.sub(r"\1", message.text[start : start + _PIECE])))
+            if words > enough:
+                raise Fault(
+                    "context_overflow",
+                    f"the server read {counted} tokens of a prompt of more than {enough} words, so it cut it",
+                )
+
+
+def unchecked(
+    offer: Offer, settings: Settings, features: Sequence[Feature], reply: Reply, doubts: Sequence[str]
+) -> tuple[str, ...]:
+    """The names of what this call has not shown to hold. `doubts` are those of the server's guard."""
+    names = [*doubts] if offer.info.exists else ["model", *doubts]
+    names += offer.unchecked(features)
+    if not reply.finish or reply.finish == "unknown":  # it may have been cut by the limit
+        names.append("max_tokens")
+    text = "".join(reply.text)
+    has_thought = reply.thinking or reply.thinking_tokens
+    if (settings.think is False and has_thought) or _THINKING_MARKS.search(text):
+        names.append("think")
+    if settings.stop and any(stop in text for stop in settings.stop):
+        names.append("stop")
+    if settings.extra:
+        names.append("extra")
+    return tuple(dict.fromkeys(names)) if names else ()
