@@ -5,14 +5,13 @@ import graphlib
 import json
 import math
 import operator
-import re
-import types
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
-from urllib.parse import unquote
 
 from .cache import SchemaCache
-from .patterns import compile_pattern
+from .keywords import escaped, modern, refusal, vet
+from .matching import Allowance, Search, TooCostly, searcher
+from .references import References
 from .values import (
     KINDS,
     NUMBERS,
@@ -30,15 +29,10 @@ from .values import (
 )
 
 _Seen = set[str | int] | None  # The keys or indexes evaluated so far; None if no unevaluated* keyword asks.
-Memo = dict[tuple[str, int, bool], tuple[Failure | None, _Seen]]  # What each $ref made of each value.
+Memo = dict[Any, Any]  # For one value: what each $ref made of each part, and its patterns' Allowance.
 Check = Callable[[Any, Memo, _Seen], Failure | None]
 _Rule = tuple[Iterable[type], Check]  # A check, and the kinds of value that it applies to.
 
-_ANNOTATIONS = frozenset(
-    {"title", "description", "default", "examples", "format", "deprecated", "readOnly", "writeOnly"}
-    | {"$comment", "contentEncoding", "contentMediaType", "contentSchema", "discriminator"}
-)
-_DIALECT = r"https?://json-schema\.org/(draft-0[467]/|draft/(2019-09|2020-12)/)?schema#?"
 # The short names are not standard, but pydantic emits them for a bound on a union or around a validator.
 _BOUNDS = tuple(
     (keyword, compare, reason)
@@ -53,46 +47,6 @@ _BOUNDS = tuple(
 _SIZES = (("Length", str, "character"), ("Items", list, "item"), ("Properties", dict, "key"))
 
 
-def _is_names(value: object) -> bool:
-    return isinstance(value, list) and all(isinstance(name, str) for name in value)
-
-
-def _is_types(value: Any) -> bool:
-    names = value if isinstance(value, list) else [value]
-    return bool(names) and all(name in TYPE_NAMES.values() for name in names)
-
-
-_FORMS: tuple[tuple[str, Callable[[Any], object], str], ...] = (
-    ("type", _is_types, "a JSON type name or a list of them"),
-    ("const", lambda v: True, "a value"),
-    ("enum", lambda v: type(v) is list, "a list"),
-    (" ".join(keyword for keyword, *_ in _BOUNDS), lambda v: type(v) in NUMBERS, "a number"),
-    ("multipleOf", lambda v: type(v) in NUMBERS and v > 0, "a number above 0"),
-    (
-        "minLength maxLength minItems maxItems minProperties maxProperties minContains maxContains",
-        lambda v: is_integer(v) and v >= 0,
-        "an integer, 0 or more",
-    ),
-    ("uniqueItems", lambda v: type(v) is bool, "true or false"),
-    ("pattern $id", lambda v: type(v) is str, "a string"),
-    ("$anchor", lambda v: type(v) is str and re.fullmatch(r"[A-Za-z_][-\w.]*", v), "a plain name"),
-    ("$ref", lambda v: type(v) is str and v.startswith("#"), 'a local reference, starting with "#"'),
-    # Any other meta-schema could change what the keywords mean.
-    ("$schema", lambda v: type(v) is str and re.fullmatch(_DIALECT, v), "a standard dialect"),
-    ("required", _is_names, "a list of strings"),
-    ("dependentRequired", lambda v: type(v) is dict and all(map(_is_names, v.values())), "lists of strings"),
-    ("allOf anyOf oneOf prefixItems", lambda v: type(v) is list and v, "a non-empty list of schemas"),
-    ("properties patternProperties dependentSchemas $defs definitions", lambda v: type(v) is dict, "a dict"),
-    (
-        "not if then else items contains additionalProperties propertyNames"
-        " unevaluatedItems unevaluatedProperties",
-        lambda v: type(v) in (dict, bool),
-        "a schema",
-    ),
-)
-_KEYWORDS = types.MappingProxyType(
-    {keyword: (is_valid, form) for keywords, is_valid, form in _FORMS for keyword in keywords.split()}
-)
 # These apply a schema to the value itself, not to a part of it, so a cycle of them never ends.
 _IN_PLACE = frozenset({"allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas"})
 
@@ -107,16 +61,18 @@ def checker(schema: Mapping[str, Any] | bool) -> Callable[[object], str | None]:
 
 def _checker_of_text(text: str) -> Callable[[object], str | None]:
     # Compiled now only to vet it. Most tools are never called, and text is far smaller to keep.
-    compile_places(json.loads(text))
+    compile_places(text)
     check: Check | None = None
 
     def problem(value: object) -> str | None:
         nonlocal check
         try:
-            check = check or compile_places(json.loads(text))["#"]
+            check = check or compile_places(text)["#"]
             failure = not_json(value) or check(value, {}, None)
         except RecursionError:
             return "$: the value is nested too deeply to check"
+        except TooCostly:
+            return "$: the value takes too long to match against the schema's patterns"
         return str(failure) if failure else None
 
     return problem
@@ -125,43 +81,46 @@ def _checker_of_text(text: str) -> Callable[[object], str | None]:
 _CHECKERS = SchemaCache(_checker_of_text)
 
 
-def _refusal(keyword: str, place: str, reason: str) -> ValueError:
-    return ValueError(f"schema keyword {quote(keyword)} at {clip(place, 200)} {reason}")
-
-
 @dataclasses.dataclass
 class _Document:
-    """What compiling a schema collects, by place: a JSON pointer, or `#name` for an anchor."""
+    """What compiling a schema collects, by place."""
 
+    source: References
     checks: dict[str, Check] = dataclasses.field(default_factory=dict)
-    references: dict[str, str] = dataclasses.field(default_factory=dict)
+    references: list[tuple[str, str]] = dataclasses.field(default_factory=list)
     in_place: "graphlib.TopologicalSorter[str]" = dataclasses.field(
         default_factory=graphlib.TopologicalSorter
     )
 
 
-def compile_places(schema: object) -> Mapping[str, Check]:
-    """The check of every subschema, by its place."""
-    document = _Document()
-    _compile_at(schema, "#", document)
-    for place, target in document.references.items():
-        if target not in document.checks:
-            raise _refusal("$ref", place, f"points to {quote(target)}, where there is no schema")
+def compile_places(text: str) -> Mapping[str, Check]:
+    """The check of every subschema of a schema's JSON, by its place."""
+    document = _Document(References(json.loads(text)))
+    _compile_at(document.source.root, "#", document)
+    for place, target in document.references:  # It grows, when a target is under no known keyword.
+        if target not in document.source.targets:
+            raise refusal(
+                "$ref", place, f"points to {quote(target)}, which is no one schema in this document"
+            )
+        _compile_at(document.source.targets[target], target, document)
         document.in_place.add(place, target)
     try:
-        document.in_place.prepare()
+        if document.references:
+            document.in_place.prepare()
     except graphlib.CycleError as error:
         cycle = error.args[1]
-        place = next(place for place in cycle if document.references.get(place) in cycle)
-        raise _refusal("$ref", place, "loops without consuming any of the value") from None
+        place = next(place for place, target in document.references if place in cycle and target in cycle)
+        raise refusal("$ref", place, "loops without consuming any of the value") from None
     return document.checks
 
 
 def _compile_at(schema: object, place: str, document: _Document) -> Check:
+    if place in document.checks:
+        return document.checks[place]
     if isinstance(schema, bool):
         check = _all_of([] if schema else [(KINDS, lambda value, *_: Failure(value, "is not allowed here"))])
     elif isinstance(schema, dict):
-        check = _Node(schema, place, document).compile()
+        check = _Node(modern(schema, document.source.draft), place, document).compile()
     else:
         raise ValueError(f"the schema at {clip(place, 200)} must be a dict or a bool, not {quote(schema)}")
     document.checks[place] = check
@@ -182,6 +141,11 @@ def _all_of(rules: Sequence[_Rule]) -> Check:
 
 def _require(holds: Callable[[Any], object], reason: str) -> Check:
     return lambda value, memo, seen: None if holds(value) else Failure(value, reason)
+
+
+def _allowance(memo: Memo) -> Allowance:
+    allowance: Allowance = memo.get(Allowance) or memo.setdefault(Allowance, Allowance())
+    return allowance
 
 
 def _attempt(check: Check, value: object, memo: Memo, seen: _Seen) -> Failure | None:
@@ -206,7 +170,9 @@ def _likeliest(failures: list[Failure]) -> Failure:
 
 
 def _is_constant(schema: Any) -> bool:
-    return isinstance(schema, dict) and ("const" in schema or len(schema.get("enum", ())) == 1)
+    if not isinstance(schema, dict):
+        return False
+    return "const" in schema or (isinstance(choices := schema.get("enum"), list) and len(choices) == 1)
 
 
 def _count(number: float, noun: str) -> str:
@@ -222,36 +188,21 @@ class _Node:
     document: _Document
 
     def compile(self) -> Check:
-        self.vet()
+        vet(self.schema, self.place)
         self.named_children("$defs")
         self.named_children("definitions")
         # The order decides which failure is reported: a wrong type or tag explains the most.
         rules = [*self.type_rules(), *self.choice_rules(), *self.scalar_rules(), *self.object_rules()]
         rules += [*self.array_rules(), *self.size_rules(), *self.reference_rules(), *self.logic_rules()]
         check = self.with_unevaluated(_all_of(rules))
-        if "$anchor" in self.schema:
-            anchor = "#" + self.schema["$anchor"]
-            if self.document.checks.setdefault(anchor, check) is not check:
-                raise _refusal("$anchor", self.place, "is used twice")
-            self.document.in_place.add(anchor, self.place)
+        if self.schema.get("nullable"):
+            return lambda value, memo, seen: None if value is None else check(value, memo, seen)
         return check
-
-    def vet(self) -> None:
-        for keyword, value in self.schema.items():
-            if keyword in _ANNOTATIONS or keyword.startswith("x-"):
-                continue
-            if keyword not in _KEYWORDS:
-                raise _refusal(keyword, self.place, "is unknown or cannot be enforced")
-            if keyword == "$id" and self.place != "#":
-                raise _refusal(keyword, self.place, "is supported only at the root")
-            is_valid, form = _KEYWORDS[keyword]
-            if not is_valid(value):
-                raise _refusal(keyword, self.place, f"must be {form}, not {quote(value)}")
 
     def child(self, keyword: str, key: str | int | None = None) -> Check:
         schema, place = self.schema[keyword], f"{self.place}/{keyword}"
         if key is not None:
-            schema, place = schema[key], f"{place}/{str(key).replace('~', '~0').replace('/', '~1')}"
+            schema, place = schema[key], f"{place}/{escaped(key)}"
         if keyword in _IN_PLACE:
             self.document.in_place.add(self.place, place)
         return _compile_at(schema, place, self.document)
@@ -265,12 +216,11 @@ class _Node:
     def named_children(self, keyword: str) -> dict[str, Check]:
         return {name: self.child(keyword, name) for name in self.schema.get(keyword, ())}
 
-    def regex(self, keyword: str, pattern: str) -> re.Pattern[str]:
+    def search(self, keyword: str, pattern: str) -> Search:
         try:
-            return compile_pattern(pattern)
-        except (re.error, OverflowError) as error:
-            reason = f"cannot enforce {quote(pattern)}: {getattr(error, 'msg', error)}"
-            raise _refusal(keyword, self.place, reason) from None
+            return searcher(pattern)
+        except ValueError as error:
+            raise refusal(keyword, self.place, f"cannot enforce {quote(pattern)}: {error}") from None
 
     def type_rules(self) -> Iterator[_Rule]:
         if "type" not in self.schema:
@@ -278,9 +228,10 @@ class _Node:
         names = self.schema["type"] if isinstance(self.schema["type"], list) else [self.schema["type"]]
         expected = tuple(n if n == "null" else f"{'an' if n[0] in 'aio' else 'a'} {n}" for n in names)
         allowed = {*names, "integer"} if "number" in names else names
+        takes_whole_floats = "integer" in names and self.document.source.draft > 4
 
         def check(value: object, memo: Memo, seen: _Seen) -> Failure | None:
-            return None if "integer" in names and is_integer(value) else Failure(value, "", expected)
+            return None if takes_whole_floats and is_integer(value) else Failure(value, "", expected)
 
         yield [kind for kind, name in TYPE_NAMES.items() if name not in allowed], check
 
@@ -310,7 +261,8 @@ class _Node:
         if step := self.schema.get("multipleOf"):
             yield NUMBERS, _require(lambda n: is_multiple(n, step), f"is not a multiple of {show(step)}")
         if pattern := self.schema.get("pattern"):
-            yield (str,), _require(self.regex("pattern", pattern).search, f"does not match {quote(pattern)}")
+            search, mismatch = self.search("pattern", pattern), f"does not match {quote(pattern)}"
+            yield (str,), lambda v, memo, seen: None if search(v, _allowance(memo)) else Failure(v, mismatch)
 
     def size_rules(self) -> Iterator[_Rule]:
         def sized(compare: Callable[[int, int], bool], limit: int, reason: str) -> Check:
@@ -327,7 +279,7 @@ class _Node:
             properties.items(), key=lambda p: not _is_constant(self.schema["properties"][p[0]])
         )
         patterns = [
-            (self.regex("patternProperties", pattern).search, check)
+            (self.search("patternProperties", pattern), check)
             for pattern, check in self.named_children("patternProperties").items()
         ]
         additional = self.optional_child("additionalProperties")
@@ -350,7 +302,9 @@ class _Node:
 
         def check_others(value: dict[str, Any], memo: Memo, seen: _Seen) -> Failure | None:
             for key in value:
-                checks = [check for matches, check in patterns if matches(key)] if patterns else []
+                checks = (
+                    [check for search, check in patterns if search(key, _allowance(memo))] if patterns else []
+                )
                 if additional and not checks and key not in properties:
                     if is_closed:
                         return Failure(value, f"has the unexpected key {show(key)}")
@@ -420,7 +374,8 @@ class _Node:
     def reference_rules(self) -> Iterator[_Rule]:
         if "$ref" not in self.schema:
             return
-        target = self.document.references[self.place] = unquote(self.schema["$ref"])
+        target = self.schema["$ref"]
+        self.document.references.append((self.place, target))
         checks = self.document.checks
 
         def check(value: object, memo: Memo, seen: _Seen) -> Failure | None:

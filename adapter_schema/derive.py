@@ -188,7 +188,7 @@ class Deriver:
         shared = {"$defs": definitions | self.borrowed} if definitions or self.borrowed else {}
         if self.union_members and self.is_for_checking:
             # One document for all, so that nested unions share a memo and building stays linear.
-            checks = compile_places({"anyOf": self.union_members, **shared})
+            checks = compile_places(encode_schema({"anyOf": self.union_members, **shared}))
             self.member_checks += [checks[f"#/anyOf/{index}"] for index in range(len(self.union_members))]
         return shared | root.schema if self.borrowed else root.schema | shared  # pydantic puts $defs first.
 

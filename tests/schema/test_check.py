@@ -133,9 +133,9 @@ class Refusals(unittest.TestCase):
     def test_names_the_keyword_and_its_place(self):
         for keyword, value in [
             ("maxlength", 3),
-            ("nullable", True),
+            ("nullable", "yes"),
             ("$dynamicRef", "#node"),
-            ("$id", "inner"),
+            ("$id", 1),
             ("$schema", "urn:custom"),
             ("$ref", "other.json"),
             ("$ref", "#/$defs/missing"),
@@ -146,11 +146,11 @@ class Refusals(unittest.TestCase):
             ("minimum", True),
             ("minItems", -1),
             ("multipleOf", 0),
-            ("items", [{}]),
+            ("items", 1),
             ("anyOf", []),
             *[
                 ("pattern", p)
-                for p in (r"\p{L}", r"(a)\1", "(?i)a", "a++", "a{,2}", r"a\Z", "[[:alpha:]]", "(")
+                for p in (r"\p{Han}", r"(a)\1", "a(?i)", "a++", "a{,2}", "(a{999}){999}", "[[:alpha:]]", "(")
             ],
         ]:
             with self.subTest(keyword=keyword, value=value), self.assertRaises(ValueError) as caught:
