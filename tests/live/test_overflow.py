@@ -193,7 +193,7 @@ class PromptCheck(LiveCase):
             for api in V1_APIS:
                 with self.subTest(api, model=model):
                     adapter, wire = self.watched(api)
-                    adapter.complete(model, ChatRequest(QUESTION, 2))
+                    adapter.complete(model, ChatRequest(history(100), 2))
                     with self.fails("context_overflow"):
                         adapter.complete(model, ChatRequest(cats(9000), 2))
                     self.assertEqual((wire.checks, len(before), runners()), (2, len(before) or 1, before))

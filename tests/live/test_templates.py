@@ -26,7 +26,7 @@ def text_of(rng, most):
 
 
 def model_of(rng):
-    """Fields for /api/create. Any role may be wordy or printed twice, and the model may bring its own turns."""
+    """Fields for /api/create. A role may be wordy or printed again, and the model may have its own turns."""
     words = "Answer well and be kind. "
     user, assistant = (
         words * rng.choice([0, 0, 1, 8]) + "{{ .Content }}" * rng.choice([1, 1, 1, 3]) for _ in range(2)
@@ -121,7 +121,7 @@ class LlamaServerTemplates(LiveCase):
     def test_one_with_no_place_for_the_assistants_turns(self):
         path = Path(self.enterContext(tempfile.TemporaryDirectory())) / "deaf.jinja"
         path.write_text(
-            "{% for m in messages %}{% if m.role != 'assistant' %}{{ m.content }}\n{% endif %}{% endfor %}Say:"
+            "{% for m in messages %}{% if m.role == 'user' %}{{ m.content }}\n{% endif %}{% endfor %}Say:"
         )
         url = self.enterContext(
             servers.llama_server(*servers.SMALL_FLAGS, "--jinja", "--chat-template-file", str(path))
