@@ -43,6 +43,7 @@ WELL_FORMED = {
 USABLE = {
     "early hints": b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n" + OK + SIZED,
     "space after chunked": OK + b"Transfer-Encoding: Chunked \r\n\r\n" + RIVER,
+    "much folding": OK + b"Warning: one\r\n" + b" more\r\n" * 100 + SIZED,
     "list of one length": OK + b"Content-Length: 5, 5\r\n\r\nriverbank",
 }
 BROKEN = {
@@ -119,7 +120,12 @@ def check_agreement(data, cuts):
 def _is_misread_by_http_client(data, read):
     plain = http.client.HTTPResponse(SimpleNamespace(makefile=lambda _: io.BytesIO(data)))
     with plain:
-        plain.begin()
+        try:
+            plain.begin()
+        except http.client.HTTPException as error:
+            if "more than 100 headers" in str(error):  # it counts each line of a folded one
+                return True
+            raise
     is_chunked, length = (
         read.headers.get("transfer-encoding", "").lower() == "chunked",
         read.headers.get("content-length", ""),
