@@ -72,7 +72,10 @@ class Loops(LoopbackCase):
         async def ask():
             for way, text in (("acomplete", "river " * 2**18), ("astream", "Tagus")):
                 self.assertTrue(
-                    outcome(await acall(way, self.adapter, "scripted", ChatRequest(text))) == text
+                    outcome(
+                        await acall(way, self.adapter, "scripted", ChatRequest(text, allow_truncation=True))
+                    )
+                    == text
                 )
             self.assertEqual(self.server.connections, 1)
             self.server.script, self.adapter.timeout = [HOLD], 0.05

@@ -38,7 +38,7 @@ from tests.support.loopback import (
 from tests.support.network import KEY, REMOTE, SealedCase, certificate
 
 VERSIONS = (ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3)
-LARGE = ChatRequest("river " * 2**19)
+LARGE = ChatRequest("river " * 2**19, allow_truncation=True)  # the scripted server counts 7 tokens
 
 
 def tunnel_to(server):
