@@ -13,6 +13,7 @@ import unittest
 from pathlib import Path
 
 from lab import servers
+from tests.released.test_names import NAMES
 
 ROOT = Path(__file__).resolve().parent.parent
 MODEL = "smollm2-135m"
@@ -22,13 +23,27 @@ class MyServer(Contract, unittest.TestCase):
     recording = "wire-record.json"
 """
 TYPED = """from dataclasses import dataclass
-from adapters import ChatRequest, from_env
+from adapters import AdapterError, ChatRequest, from_env
 @dataclass
 class Person:
     name: str
 plain = ChatRequest("Hi")
-reveal_type(from_env().complete("model", ChatRequest("Hi", schema=Person)).data)
+adapter = from_env()
+reveal_type(adapter.complete("model", ChatRequest("Hi", schema=Person)).data)
+try:
+    with adapter.stream("model", plain) as stream:
+        for delta in stream:
+            print(delta.thinking)
+    print(stream.result.output_tokens)
+except AdapterError as error:
+    if error.reason == "rate_limited":
+        print("later")
 """
+# mypy --strict refuses an import from a package with no py.typed, and a name that is not exported.
+TYPED += "".join(
+    f"import {module}\nprint({module}.{name})\n" for module, names in NAMES.items() for name in names.split()
+)
+MISSPELT = {"thinking": "thinkng", "output_tokens": "ouput_tokens", "rate_limited": "rate_limit"}
 
 
 def snapshot(folder):
@@ -43,14 +58,14 @@ class Installed(unittest.TestCase):
         shutil.copytree(ROOT / "examples" / "testing", self.app, ignore=shutil.ignore_patterns("*.json"))
         self.shell(sys.executable, "-m", "venv", self.bin.parent)
 
-    def shell(self, *command, **variables):
+    def shell(self, *command, status=0, **variables):
         env = {
             k: v for k, v in os.environ.items() if not k.startswith(("ADAPTER_", "PYTHONPATH"))
         } | variables
         done = subprocess.run(
             command, cwd=self.app, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True
         )
-        self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
+        self.assertEqual(done.returncode, status, done.stdout + done.stderr)
         return done.stdout + done.stderr
 
     def use_both_commands(self):
@@ -71,10 +86,13 @@ class Installed(unittest.TestCase):
         self.shell(self.bin / "pip", "install", f"git+{ROOT.as_uri()}")
         self.use_both_commands()
 
-    def test_from_a_wheel_with_an_application_that_tests_offline(self):
+    def install_a_wheel(self):
         self.shell(self.bin / "pip", "wheel", "--wheel-dir", self.home / "dist", ROOT)
         (wheel,) = (self.home / "dist").iterdir()  # a dependency would be a second one
         self.shell(self.bin / "pip", "install", wheel)
+
+    def test_from_a_wheel_with_an_application_that_tests_offline(self):
+        self.install_a_wheel()
         self.use_both_commands()
 
         # The server has stopped by now.
@@ -85,9 +103,16 @@ class Installed(unittest.TestCase):
             self.shell(sys.executable, "-m", "pytest", PYTHONPATH=str(packages)), r"= \d\d passed in"
         )
 
+    def test_a_type_checker_passes_an_application_and_reports_each_misspelling(self):
+        self.install_a_wheel()
         (self.app / "typed.py").write_text(TYPED)
         mypy = (sys.executable, "-m", "mypy", "--strict", "--python-executable", self.bin / "python")
         self.assertIn('Revealed type is "typed.Person"', self.shell(*mypy, "typed.py", "triage.py"))
+        for right, wrong in MISSPELT.items():
+            (self.app / f"{wrong}.py").write_text(TYPED.replace(right, wrong))
+            report = self.shell(*mypy, f"{wrong}.py", status=1)
+            self.assertRegex(report, rf"""error: .*["']{wrong}["']""")
+            self.assertIn("Found 1 error", report)
 
 
 if __name__ == "__main__":

@@ -1,30 +1,20 @@
 """The shape of the package: its names, what it imports, and what importing it costs."""
 
-import ast
 import subprocess
 import sys
+import tomllib
 import unittest
 from pathlib import Path
 
 import adapters
+from tests.support.structure import LAYERS, Sources, undiscovered
 
 ROOT = Path(__file__).parent.parent
-LOWER = {"adapter_wire", "adapter_schema"}
-MAY_IMPORT = {
-    "adapter_schema/*.py": set(),
-    "adapter_wire/**/*.py": {"adapter_schema"},
-    "adapters.py": LOWER | {"adapter_tools"},  # the last for its __main__ guard alone
-    "adapter_tools/**/*.py": LOWER | {"adapters"},
-    "record_wire.py": LOWER | {"adapters", "adapter_tools"},
-}
 
 
-def imported_by(path):
-    for node in ast.walk(ast.parse(path.read_bytes())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name.partition(".")[0] for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and not node.level:
-            yield node.module.partition(".")[0]
+def texts(*patterns):
+    paths = (path for pattern in patterns for path in ROOT.glob(pattern))
+    return {path.relative_to(ROOT).as_posix(): path.read_text("utf-8") for path in paths}
 
 
 class Package(unittest.TestCase):
@@ -36,14 +26,100 @@ class Package(unittest.TestCase):
             __version__ from_env result settings_from_env validate"""
         self.assertEqual([name for name in adapters.__all__ if hasattr(adapters, name)], expected.split())
 
-    def test_imports_run_one_way_and_need_only_the_standard_library(self):
-        for pattern, allowed in MAY_IMPORT.items():
-            for path in ROOT.glob(pattern):
-                self.assertLessEqual(set(imported_by(path)) - sys.stdlib_module_names, allowed, path.name)
-
     def test_importing_and_making_an_adapter_loads_nothing_heavy(self):
         program = "import sys, adapters; adapters.OllamaChatAdapter('127.0.0.1'); print(*sys.modules)"
         loaded = subprocess.check_output([sys.executable, "-S", "-c", program], cwd=ROOT, text=True).split()
         heavy = {"asyncio", "http.client", "ssl", "adapter_tools", "adapter_schema"}
         self.assertEqual(heavy & set(loaded), set())
         self.assertIn("adapters", loaded)
+
+
+class Structure(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        cls.sources = Sources(texts(*(layer + rest for layer in LAYERS for rest in (".py", "/**/*.py"))))
+
+    def test_the_layers_are_what_the_wheel_has(self):
+        build = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["tool"]["hatch"]["build"]
+        shipped = [name.removesuffix(".py") for name in build["targets"]["wheel"]["only-include"]]
+        self.assertCountEqual(shipped, LAYERS)
+        self.assertEqual({module.partition(".")[0] for module in self.sources.paths}, set(LAYERS))
+
+    def test_there_is_no_import_cycle(self):
+        self.assertEqual(self.sources.cycle(), [])
+
+    def test_imports_go_down_the_layers_and_need_only_the_standard_library(self):
+        self.assertEqual(self.sources.upward_imports(), [])
+
+    def test_discovery_finds_every_test(self):
+        # The released programs are run by the tests beside their folder.
+        ours = {k: v for k, v in texts("tests/**/*.py").items() if not k.startswith("tests/released/0.1.0/")}
+        self.assertEqual(undiscovered(ours), [])
+
+
+class EachRuleCanFail(unittest.TestCase):
+    def test_cycles(self):
+        for back in (
+            "from .a import A",
+            "from . import a",
+            "import adapter_wire.a",
+            "def f():\n from adapter_wire import a",
+            "if TYPE_CHECKING:\n from .a import A",
+        ):
+            cycle = Sources({"adapter_wire/a.py": "from .b import B", "adapter_wire/b.py": back}).cycle()
+            self.assertEqual(set(cycle), {"adapter_wire.a", "adapter_wire.b"}, back)
+
+    def test_a_cycle_through_a_package_that_nobody_names(self):
+        files = {"p/a.py": "from .q.b import B", "p/q/b.py": "", "p/q/__init__.py": "from ..a import A"}
+        self.assertEqual(set(Sources(files).cycle()), {"p.a", "p.q"})
+        self.assertEqual(Sources(files | {"p/q/__init__.py": "from .b import B"}).cycle(), [])
+
+    def test_upward_imports(self):
+        for path, text, name in (
+            ("adapter_wire/a.py", "if TYPE_CHECKING:\n from adapters import Adapter", "adapters"),
+            ("adapter_schema/a.py", "import adapter_wire.faults", "adapter_wire.faults"),
+            ("adapters.py", "def f():\n import adapter_tools", "adapter_tools"),
+            ("adapter_tools/a.py", "import json, pydantic", "pydantic"),
+        ):
+            self.assertEqual(Sources({path: text}).upward_imports(), [f"{path}: {name}"])
+
+    def test_private_members(self):
+        owner = "class A:\n def _ask(self):\n  self._site = 1"
+        for text, found in (
+            ("from a import _helper", ["import _helper"]),
+            ("import a\na._TABLE", ["a._TABLE"]),
+            ("adapter._ask()", ["adapter._ask"]),
+            ("adapter._site = 2", ["adapter._site"]),
+            ("getattr(adapter, '_site')", ["adapter._site"]),
+            ("class B(A):\n def f(self):\n  self._ask()", ["self._ask"]),
+            ("class B:\n def f(self, adapter):\n  self._site = adapter._site", ["adapter._site"]),
+            ("class B:\n def f(self, other):\n  self._own = other._own._replace()", []),
+        ):
+            uses = Sources({"a.py": owner, "b.py": text}).private_uses()
+            self.assertEqual(uses, [f"b.py: {each}" for each in found])
+
+    def test_late_imports(self):
+        for statement, found in (
+            ("with LOADING: import json", ["json"]),
+            ("with LOADING: import light", ["light"]),
+            ("import ssl", ["ssl, without LOADING"]),
+            ("importlib.import_module('json')", ["an import by name"]),
+            ("with late.LOADING: import ssl, tls, adapter_schema.check", []),
+        ):
+            files = {"a.py": f"def f():\n {statement}", "light.py": "import json", "tls.py": "import ssl"}
+            self.assertEqual(Sources(files).late_imports(), [f"a.py: {each}" for each in found])
+
+    def test_files_that_discovery_misses(self):
+        method = "class A(TestCase):\n def test_a(self): pass"
+        packages = dict.fromkeys(("tests/__init__.py", "tests/support/__init__.py"), "")
+        for path, text in (
+            ("tests/rules.py", ""),
+            ("tests/test_a-b.py", method),
+            ("tests/new/test_a.py", method),
+            ("tests/support/shared.py", method),
+            ("tests/test_a.py", "def test_a(): pass"),
+        ):
+            self.assertEqual(
+                [each.partition(":")[0] for each in undiscovered(packages | {path: text})], [path]
+            )
+        self.assertEqual(undiscovered(packages | {"tests/test_a.py": method, "tests/support/a.py": ""}), [])
