@@ -1,0 +1,1 @@
+"""The two halves of bench/mutate.py: making mutants, and judging them."""
