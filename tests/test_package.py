@@ -51,6 +51,14 @@ class Structure(unittest.TestCase):
     def test_imports_go_down_the_layers_and_need_only_the_standard_library(self):
         self.assertEqual(self.sources.upward_imports(), [])
 
+    def test_no_module_uses_a_private_member_of_another(self):
+        self.assertEqual(self.sources.private_uses(), [])
+
+    def test_only_what_is_heavy_is_imported_late(self):
+        # One question on the command line should not wait for the probes and the recorder to load.
+        commands = {"adapter_tools/cli/__init__.py: an import by name"}
+        self.assertEqual([each for each in self.sources.late_imports() if each not in commands], [])
+
     def test_discovery_finds_every_test(self):
         # The released programs are run by the tests beside their folder.
         ours = {k: v for k, v in texts("tests/**/*.py").items() if not k.startswith("tests/released/0.1.0/")}
