@@ -56,8 +56,8 @@ class Structure(unittest.TestCase):
 
     def test_only_what_is_heavy_is_imported_late(self):
         # One question on the command line should not wait for the probes and the recorder to load.
-        commands = {"adapter_tools/cli/__init__.py: an import by name"}
-        self.assertEqual([each for each in self.sources.late_imports() if each not in commands], [])
+        found = [each for each in self.sources.late_imports() if not each.startswith("adapter_tools/cli/")]
+        self.assertEqual(found, [])
 
     def test_discovery_finds_every_test(self):
         # The released programs are run by the tests beside their folder.

@@ -11,7 +11,9 @@ from pathlib import PurePosixPath
 LAYERS = ("adapter_schema", "adapter_wire", "adapters", "adapter_tools", "record_wire")
 #: Heavy and often unused: TLS with the proxy code, asyncio, and the schema checker.
 HEAVY = {"ssl", "urllib.request", "asyncio", "adapter_schema"}
-_PUBLIC_WITH_UNDERSCORE = {"_replace", "_asdict", "_fields", "_field_defaults", "_make", "_exit"}
+# A named tuple's methods, and names that os and asyncio export.
+_PUBLIC_WITH_UNDERSCORE = {"_replace", "_asdict", "_fields", "_field_defaults", "_make"}
+_PUBLIC_WITH_UNDERSCORE |= {"_exit", "_get_running_loop"}
 _FUNCTIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 
