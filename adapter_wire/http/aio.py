@@ -32,6 +32,7 @@ class LoopPool(Pool):
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         super().__init__()
         self._loop = loop
+        # A timer is how a loop comes to hold something. If it ever rings, the next call makes a new pool.
         self._tie = loop.call_later(_POOL_SECONDS, self.close)
         self._keeper = self._close_with_loop()
         with suppress(StopIteration):

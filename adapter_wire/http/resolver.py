@@ -31,6 +31,7 @@ class Resolver:
 
     def _resolve(self, lookup: Future[list[str]]) -> None:
         try:
+            socket.socket().close()  # with no descriptor left, a resolver may say that there is no such name
             found = socket.getaddrinfo(self._host, self._port, type=socket.SOCK_STREAM)
             lookup.set_result(list(dict.fromkeys(str(entry[4][0]) for entry in found)))
         except Exception as error:

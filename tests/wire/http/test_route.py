@@ -24,8 +24,14 @@ from tests.support.loopback import (
 from tests.support.network import KEY, SealedCase, run_program
 
 OUT_OF_DESCRIPTORS = """
-import asyncio, resource, sys
+import asyncio, resource, socket, sys
 from adapters import AdapterError, ChatRequest, OpenAICompatibleAdapter
+
+def no_such_name(*asked, **named):
+    raise socket.gaierror(socket.EAI_NONAME, "no such name")
+
+if "ollama" in sys.argv[1]:
+    socket.getaddrinfo = no_such_name
 
 async def main():
     adapter = OpenAICompatibleAdapter(sys.argv[1], server="generic")
@@ -91,8 +97,8 @@ class Destinations(SealedCase):
     @unittest.skipUnless(find_spec("resource"), "this platform has no limit to lower")
     def test_running_out_of_descriptors_is_not_blamed_on_the_server(self):
         port = self.serve(scripted_chat("Tagus")).port
-        for scheme in ("http", "https"):
-            said = run_program(OUT_OF_DESCRIPTORS, f"{scheme}://127.0.0.1:{port}")
+        for origin in ("http://127.0.0.1", "https://127.0.0.1", "http://ollama"):
+            said = run_program(OUT_OF_DESCRIPTORS, f"{origin}:{port}")
             self.assertEqual(said.count("ulimit -n"), 2, said)
             self.assertNotIn("start the server", said)
 
