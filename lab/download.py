@@ -62,6 +62,34 @@ SMOLLM2_360M = Snapshot(
         ),
     ),
 )
+MINILM = Snapshot(
+    "sentence-transformers/all-MiniLM-L6-v2",
+    "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+    (
+        File(
+            "1_Pooling/config.json", 190, "4be450dde3b0273bb9787637cfbd28fe04a7ba6ab9d36ac48e92b11e350ffc23"
+        ),
+        File("config.json", 612, "953f9c0d463486b10a6871cc2fd59f223b2c70184f49815e7efbcab5d8908b41"),
+        File(
+            "model.safetensors",
+            90_868_376,
+            "53aa51172d142c89d9012cce15ae4d6cc0ca6895895114379cacb4fab128d9db",
+        ),
+        File("modules.json", 349, "84e40c8e006c9b1d6c122e02cba9b02458120b5fb0c87b746c41e0207cf642cf"),
+        File(
+            "sentence_bert_config.json",
+            53,
+            "fc1993fde0a95c24ec6c022539d41cf6e2f7c9721e5415d6fb6897472a9cd4b7",
+        ),
+        File(
+            "special_tokens_map.json", 112, "303df45a03609e4ead04bc3dc1536d0ab19b5358db685b6f3da123d05ec200e3"
+        ),
+        File("tokenizer.json", 466_247, "be50c3628f2bf5bb5e3a7f17b1f74611b2561a3a27eeab05e5aa30f411572037"),
+        File(
+            "tokenizer_config.json", 350, "acb92769e8195aabd29b7b2137a9e6d6e25c476a4f15aa4355c233426c61576b"
+        ),
+    ),
+)
 
 
 def fetch(snapshot: Snapshot, hub: str = HUB) -> Path:
@@ -80,6 +108,7 @@ def fetch(snapshot: Snapshot, hub: str = HUB) -> Path:
 def _save(url: str, file: File, folder: Path, advance: Callable[[int], None]) -> None:
     digest = hashlib.sha256()
     size = 0
+    (folder / file.name).parent.mkdir(exist_ok=True)
     try:
         with urllib.request.urlopen(url, timeout=300) as reply, open(folder / file.name, "wb") as saved:
             while size <= file.size and (block := reply.read(MEGABYTE)):

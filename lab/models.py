@@ -7,12 +7,13 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from lab import cache, download, processes, say
+from lab import LabError, cache, download, processes, say
 from lab.programs import Program
 
 TEMPLATES = Path(__file__).parent / "templates"
 WEIGHTS = {"smollm2-135m": download.SMOLLM2_135M, "smollm2-360m": download.SMOLLM2_360M}
 VARIANTS = ("smollm2-135m-think", "smollm2-135m-tools", "smollm2-135m-ctx256")
+EMBEDDING_MODEL = "minilm"
 JINJA_TEMPLATE = "think-tools.jinja"
 
 
@@ -32,28 +33,30 @@ def serve_store(
 
 def ollama_store(builder: Program) -> Path:
     """A folder whose `models` holds every model."""
-    plain = _plain_store(builder)
+    plain, embedding = _plain_store(builder), _embedding_store(builder)
     modelfiles = {name: (TEMPLATES / f"{name}.Modelfile").read_text() for name in VARIANTS}
 
     def fill(draft: Path) -> None:
-        shutil.copytree(plain / "models/blobs", draft / "models/blobs", copy_function=os.link)
-        shutil.copytree(plain / "models/manifests", draft / "models/manifests")
+        for store in (plain, embedding):
+            for part, copy in (("models/blobs", os.link), ("models/manifests", shutil.copy)):
+                shutil.copytree(store / part, draft / part, copy_function=copy, dirs_exist_ok=True)
         _create(builder, draft, modelfiles)
 
-    return cache.folder(_entry("all", plain.name, modelfiles), fill)
+    return cache.folder(_entry("all", plain.name, embedding.name, modelfiles), fill)
 
 
 def gguf_folder(builder: Program) -> Path:
     """A folder with NAME.gguf for each plain model, and the jinja template."""
-    plain = _plain_store(builder)
+    plain, embedding = _plain_store(builder), _embedding_store(builder)
     template = (TEMPLATES / JINJA_TEMPLATE).read_text()
 
     def fill(draft: Path) -> None:
         (draft / JINJA_TEMPLATE).write_text(template)
         for name in WEIGHTS:
             os.link(_weights_blob(plain, name), draft / f"{name}.gguf")
+        os.link(_weights_blob(embedding, EMBEDDING_MODEL), draft / f"{EMBEDDING_MODEL}.gguf")
 
-    return cache.folder(_entry("gguf", plain.name, template), fill)
+    return cache.folder(_entry("gguf", plain.name, embedding.name, template), fill)
 
 
 def _plain_store(builder: Program) -> Path:
@@ -67,13 +70,37 @@ def _plain_store(builder: Program) -> Path:
     return cache.folder(_entry("plain", builder.build, WEIGHTS, chat), fill)
 
 
+def _embedding_store(builder: Program) -> Path:
+    """Made through the HTTP API, because `ollama create` leaves out the pooling file in its subfolder."""
+
+    def fill(draft: Path) -> None:
+        source, files = download.fetch(download.MINILM), download.MINILM.files
+        say(f"creating {EMBEDDING_MODEL}")
+        (draft / "models/blobs").mkdir(parents=True)
+        for file in files:
+            shutil.copy(source / file.name, draft / f"models/blobs/sha256-{file.sha256}")
+        blobs = {file.name: f"sha256:{file.sha256}" for file in files}
+        with _serve_to_build(builder, draft) as server:
+            recipe = {"model": EMBEDDING_MODEL, "files": blobs, "parameters": {"num_thread": 1}}
+            status, answer = server.ask("POST", "/api/create", json.dumps({**recipe, "stream": False}))
+        if status != 200:
+            raise LabError(f"cannot create {EMBEDDING_MODEL}: {answer.decode(errors='replace')}")
+        _drop_unused_blobs(draft)
+
+    return cache.folder(_entry("embedding", builder.build, download.MINILM), fill)
+
+
 def _entry(kind: str, *inputs: object) -> Path:
     return cache.root() / "models" / f"{kind}-{cache.fingerprint(*inputs)}"
 
 
-def _create(builder: Program, store: Path, modelfiles: Mapping[str, str], *flags: str) -> None:
+def _serve_to_build(builder: Program, store: Path) -> AbstractContextManager[processes.Server]:
     # Conversion makes symlinks into the store, which a relative path would break.
-    with serve_store(builder, store, {"OLLAMA_MODELS": str(store / "models")}) as server:
+    return serve_store(builder, store, {"OLLAMA_MODELS": str(store / "models")})
+
+
+def _create(builder: Program, store: Path, modelfiles: Mapping[str, str], *flags: str) -> None:
+    with _serve_to_build(builder, store) as server:
         home = server.log.parent
         env = {**processes.isolated_env(home), "OLLAMA_HOST": server.url}
         for name, text in modelfiles.items():

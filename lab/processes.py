@@ -42,12 +42,18 @@ class Server:
         if self.process.poll() is not None:
             reason = _failure_line(self.log.read_text(errors="replace"))
             raise LabError(f"the server exited with status {self.process.returncode} at its start: {reason}")
-        connection = http.client.HTTPConnection(LOOPBACK, self._port, timeout=5)  # ignores proxy variables
         try:
-            connection.request("GET", self._health)
-            return connection.getresponse().status == 200
+            return self.ask("GET", self._health)[0] == 200
         except (OSError, http.client.HTTPException):
             return False
+
+    def ask(self, method: str, path: str, body: str | None = None) -> tuple[int, bytes]:
+        """The status and body of one request, which no proxy variable can send elsewhere."""
+        connection = http.client.HTTPConnection(LOOPBACK, self._port, timeout=PATIENCE_SECONDS)
+        try:
+            connection.request(method, path, body)
+            reply = connection.getresponse()
+            return reply.status, reply.read()
         finally:
             connection.close()
 

@@ -24,6 +24,11 @@ SLOTS_FLAGS = (
     *("--alias", "smollm2-135m-slots", "--ctx-size", "2048", "--parallel", "2"),
     *("--embeddings", "--pooling", "mean"),
 )
+# An embedding model reads a text in one batch, so the batch is as large as the window.
+EMBEDDING_FLAGS = (
+    *("--model", "minilm.gguf", "--alias", "minilm", "--embeddings", "--parallel", "1"),
+    *("--ctx-size", "512", "--batch-size", "512", "--ubatch-size", "512"),
+)
 ROUTER_FLAGS = ("--models-dir", ".", "--ctx-size", "2048", "--parallel", "1")
 
 
