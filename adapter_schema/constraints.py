@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from .foreign import comes_from
-from .values import NUMBERS, clip, is_multiple
+from .values import NUMBERS, clip, is_multiple, not_json
 
 
 class _Kind(NamedTuple):
@@ -83,7 +83,8 @@ def read_notes(metadata: Iterable[object], where: str) -> Notes:
         if isinstance(note, str):
             keywords["description"] = note
         elif is_field(note):
-            keywords |= {key: v for key in ("title", "description", "examples") if (v := getattr(note, key))}
+            given = {key: getattr(note, key) for key in ("title", "description", "examples")}
+            keywords |= {key: value for key, value in given.items() if value and not not_json(value)}
             if isinstance(note.json_schema_extra, dict):
                 keywords |= note.json_schema_extra
         elif isinstance(getattr(note, "documentation", None), str):

@@ -2,11 +2,13 @@
 
     python3 bench/schema_suite.py JSON-Schema-Test-Suite/tests/draft2020-12
 
+A folder named draft4, draft6 or draft7 is read by that draft's rules.
 Exits 1 on any wrong verdict, or if fewer than 75% of the cases get a verdict.
 """
 
 import argparse
 import json
+import re
 import sys
 from collections import Counter
 from pathlib import Path
@@ -20,14 +22,17 @@ LEAST_SHARE_JUDGED = 0.75
 
 def main() -> int:
     parser = argparse.ArgumentParser(description="Run the JSON-Schema-Test-Suite against the checker.")
-    parser.add_argument("folder", type=Path, help="the suite's draft2020-12 folder")
+    parser.add_argument("folder", type=Path, help="the suite's folder for one draft")
     folder: Path = parser.parse_args().folder
+    # The suite leaves the older drafts' schemas without a $schema.
+    old = re.fullmatch(r"draft([467])", folder.name)
+    dialect = {"$schema": f"http://json-schema.org/draft-0{old[1]}/schema#"} if old else {}
     right = wrong = 0
     refused: Counter[str] = Counter()
     for path in sorted(folder.glob("*.json")):
         for group in json.loads(path.read_bytes()):
             try:
-                problem = checker(group["schema"])
+                problem = checker(dialect | schema if isinstance(schema := group["schema"], dict) else schema)
             except ValueError:
                 refused[path.stem] += len(group["tests"])
                 continue

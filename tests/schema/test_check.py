@@ -98,6 +98,37 @@ class Verdicts(unittest.TestCase):
         schema = {"format": "email", "x-unit": {"typo": 1}, "default": {"$ref": 1}, "discriminator": {}}
         self.judge(schema | {"$schema": "http://json-schema.org/draft-07/schema#"}, ["no address"], [])
 
+    def test_vendor_notes_pass(self):
+        notes = "id self example markdownDescription strict note cost when time propertyOrdering enumNames"
+        self.judge(dict.fromkeys(notes.split(), 1) | {"maximum": 1}, [1], [2])
+
+    def test_nullable(self):
+        self.judge({"type": "string", "nullable": True}, [None, ""], [1])
+        self.judge({"$ref": "#/$defs/a", "nullable": True, "$defs": {"a": {"enum": [1]}}}, [None, 1], [2])
+        self.judge({"type": "string", "nullable": False}, [""], [None])
+
+    def test_old_forms(self):
+        self.judge(
+            {"minimum": 1, "exclusiveMinimum": True, "maximum": 2, "exclusiveMaximum": False}, [2], [1, 3]
+        )
+        self.judge({"items": [{"const": 1}], "additionalItems": False}, [[], [1]], [[2], [1, 1]])
+        self.judge({"items": {"const": 1}, "additionalItems": False}, [[1, 1]], [[2]])
+        schema = {"dependencies": {"a": ["b"], "c": {"maxProperties": 1}}, "dependentRequired": {"b": ["a"]}}
+        self.judge(schema, [{"a": 1, "b": 1}, {"c": 1}], [{"a": 1}, {"b": 1}, {"c": 1, "d": 1}])
+
+    def test_a_declared_draft_has_its_own_rules(self):
+        schema = {"$ref": "#/definitions/a", "maximum": 0, "definitions": {"a": {"type": "integer"}}}
+        self.judge(schema, [0], [1])
+        self.judge(schema | {"$schema": "http://json-schema.org/draft-07/schema#"}, [1, 1.0], [""])
+        self.judge(schema | {"$schema": "http://json-schema.org/draft-04/schema#"}, [1], [1.0])
+
+    def test_references_by_id_and_outside_the_keywords(self):
+        inner = {"$id": "inner.json", "$ref": "#/$defs/n", "$defs": {"n": {"const": 1}}}
+        schema = {"$id": "https://a.test/root.json", "$defs": {"inner": inner, "n": {"const": 2}}}
+        self.judge(schema | {"$ref": "https://a.test/inner.json"}, [1], [2])
+        schemas = {"A": {"items": {"$ref": "#/components/B"}}, "B": {"const": 1}}
+        self.judge({"$ref": "#/components/A", "components": schemas}, [[1]], [[2]])
+
 
 class Messages(unittest.TestCase):
     def test_says_where_and_why(self):
@@ -132,7 +163,8 @@ class Messages(unittest.TestCase):
 class Refusals(unittest.TestCase):
     def test_names_the_keyword_and_its_place(self):
         for keyword, value in [
-            ("maxlength", 3),
+            *[(slip, 1) for slip in ("maxlength", "minLenght", "min_items", "tpye", "item", "ref", "max")],
+            ("divisibleBy", 2),
             ("nullable", "yes"),
             ("$dynamicRef", "#node"),
             ("$id", 1),
@@ -180,6 +212,12 @@ class Cost(unittest.TestCase):
         schema["maximum"] = 1
         self.assertIsNone(before(3))
         self.assertIsNotNone(checker(schema)(3))
+
+    def test_cache_tells_true_from_one_and_holds_many(self):
+        self.assertIsNotNone(checker({"const": 1})(True))
+        self.assertIsNone(checker({"const": True})(True))
+        first = [checker({"maximum": n}) for n in range(2000)]
+        self.assertEqual([checker({"maximum": n}) for n in range(2000)], first)
 
     def test_recursive_union(self):
         branch = {"type": "array", "items": {"$ref": "#"}}

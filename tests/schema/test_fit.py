@@ -175,6 +175,7 @@ class Pydantic(Fitting):
                 (Annotated[str, annotated_types.Predicate(str.islower)], "a", "a", "A"),
                 (Annotated[str, pydantic.AfterValidator(str.upper)], "a", "A", 1),
                 (Annotated[int, Field(json_schema_extra={"maximum": 1})], 1, 1, 2),
+                (Annotated[date, Field(examples=[date.min])], "0001-01-01", date.min, 1),
                 (pydantic.conint(gt=1), 2, 2, 1),
                 (pydantic.constr(to_lower=True, min_length=1), "A", "a", ""),
                 (pydantic.HttpUrl, "http://a.test/", pydantic.HttpUrl("http://a.test/"), "a"),
