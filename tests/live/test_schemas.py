@@ -35,11 +35,17 @@ class Schemas(LiveCase):
         described = {"name": "reply", "schema": for_grammar(schema)}
         return self.chat(limit, response_format={"type": "json_schema", "json_schema": described})["content"]
 
+    def assert_fits(self, schema):
+        said = self.reply(schema, 500)  # The grammar allows some 20 tokens of white space in every gap.
+        try:
+            self.assertIsNone(checker(schema)(json.loads(said)), said)
+        except ValueError:
+            self.fail(f"not JSON: {said!r}")
+
     def test_what_a_grammar_can_enforce_is_enforced(self):
         for name, schema in ({name: record(v=each) for name, each in ENFORCED.items()} | DOCUMENTS).items():
             with self.subTest(name):
-                said = self.reply(schema, 80)
-                self.assertIsNone(checker(schema)(json.loads(said)), said)
+                self.assert_fits(schema)
 
     def test_no_form_switches_the_schema_off(self):
         forms = {name: record(v=each) for name, each in ACCEPTED.items()} | LARGE | {"all": ALL_AT_ONCE}
@@ -52,7 +58,7 @@ class Schemas(LiveCase):
     def test_a_value_that_is_no_object(self):
         for schema in (BIT, {"enum": ["a", "b"]}, ENFORCED["shorthand"], ENFORCED["tuple"]):
             with self.subTest(schema):
-                self.assertIsNone(checker(schema)(json.loads(self.reply(schema, 80))))
+                self.assert_fits(schema)
 
     def test_every_form_as_tool_parameters(self):
         reduce = for_llama_tool if IS_LLAMA else for_ollama_tool
