@@ -10,12 +10,15 @@ import os
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field
 from time import monotonic
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
 
 from adapter_wire import __version__
+from adapter_wire.blocks import arranged, blocks_in, detail_text, foreign_kind, marks_of, slot, unmarked
 from adapter_wire.call import Call, Errand
+from adapter_wire.checks import check_number, check_object, check_sequence, check_text, is_blank
+from adapter_wire.conversation import checked_messages, refuse_foreign_blocks
 from adapter_wire.decoder import StreamDecoder, decode_response
 from adapter_wire.driver import Driver, Plan
 from adapter_wire.explain import explained
@@ -29,12 +32,14 @@ from adapter_wire.features import (
     Support,
     Think,
 )
+from adapter_wire.foreign_types import TypeAdapter, TypeExpression
 from adapter_wire.http.address import request_headers
 from adapter_wire.http.client import HttpTransport
-from adapter_wire.images import load_image, media_type, to_base64
-from adapter_wire.json_text import dig, dump_json, load_json, positive
+from adapter_wire.images import media_type, to_base64, to_data_url
+from adapter_wire.json_text import dig, dump_json, items_of, load_json, positive
 from adapter_wire.late import LOADING
-from adapter_wire.messages import Message, Partial, Tool, ToolCall
+from adapter_wire.messages import Message, Partial, Problems, Tool, ToolCall, as_tool
+from adapter_wire.model_text import BrokenArguments, beginning, call_left_in, unwrapped, why_broken
 from adapter_wire.observers import Observer, Operation, Outcome, checked_observers, listening, tell
 from adapter_wire.profiles import ANTHROPIC, NATIVE, OPENAI, PROFILES, Dialect, Profile
 from adapter_wire.proof import settle
@@ -42,19 +47,17 @@ from adapter_wire.redaction import secrets_in
 from adapter_wire.reply import (
     STOP_WORDS,
     TOOL_WORDS,
-    BrokenArguments,
-    CallDraft,
     Delta,
     Evidence,
     Reply,
     over_limit,
 )
-from adapter_wire.rounds import Round, at
 from adapter_wire.server_errors import error_in, read_error
 from adapter_wire.servers.cache import Description, ServerCache
 from adapter_wire.servers.identify import backend_of
 from adapter_wire.servers.ollama.prompt import function_tools, native_prompt
 from adapter_wire.servers.site import Site
+from adapter_wire.shapes import SIGNATURE_FIELDS, THINKING_FIELDS, SdkObject
 from adapter_wire.streams import AsyncStream, Stream
 from adapter_wire.transport import HttpResponse, Transport
 
@@ -115,7 +118,7 @@ Finish = Literal["stop", "length", "tool", "unknown"]
 class ChatRequest(Generic[Data]):
     """What to ask. docs/requests.md gives the rule for each field."""
 
-    messages: str | Sequence[Message | tuple[str, str] | Mapping[str, Any]]
+    messages: str | Sequence[Message | tuple[str, str] | Mapping[str, Any] | SdkObject]
     max_tokens: int = 1024
     temperature: float | None = 0.0
     seed: int | None = None
@@ -124,9 +127,9 @@ class ChatRequest(Generic[Data]):
     top_p: float | None = None
     stop: str | Sequence[str] = ()
     think: Think = False
-    tools: Sequence[Tool] = ()
+    tools: Sequence[Tool | Callable[..., object] | Mapping[str, Any] | SdkObject] = ()
     tool_choice: str = "auto"
-    schema: type[Data] | dict[str, Any] | None = None
+    schema: type[Data] | TypeAdapter[Data] | TypeExpression | dict[str, Any] | None = None
     keep_alive: float | str | None = None
     allow_truncation: bool = False
     extra: dict[str, Any] | None = None
@@ -216,7 +219,7 @@ class AdapterError(Exception):
         self.partial = partial
         self.feature = feature
         self.retry_after = retry_after
-        self.problems = dict(problems or {})
+        self.problems = Problems(problems or {})
         self.prompt_tokens = prompt_tokens
         self.context_tokens = context_tokens
 
@@ -247,7 +250,6 @@ def _as_error(fault: Fault, said: Partial | None = None) -> AdapterError:
 
 # The rules for a request
 
-_ROLES = ("system", "user", "assistant", "tool")
 _LEVELS = ("low", "medium", "high")
 _LARGEST = 2**31 - 1
 _OPTIONAL_NUMBERS = (
@@ -264,11 +266,11 @@ def validate(request: ChatRequest[Any]) -> CheckedRequest:
     if not isinstance(request, ChatRequest):
         raise ValueError(f"request: expected a ChatRequest, not {type(request).__name__}")
     _check_settings(request)
-    messages, stop = _check_messages(request.messages), _check_stop(request.stop)
+    messages, stop = checked_messages(request.messages), _check_stop(request.stop)
     tools = _check_tools(request.tools, request.tool_choice)
     schema = None if request.schema is None else _check_schema("schema", request.schema)
     if request.extra is not None:
-        _check_object("extra", request.extra)
+        check_object("extra", request.extra)
     return CheckedRequest(
         request=request,
         messages=messages,
@@ -289,151 +291,46 @@ def validate(request: ChatRequest[Any]) -> CheckedRequest:
 
 
 def _check_settings(request: ChatRequest[Any]) -> None:
-    _check_number("max_tokens", request.max_tokens, int, 1, _LARGEST)
+    check_number("max_tokens", request.max_tokens, int, 1, _LARGEST)
     for name, kinds, least, most in _OPTIONAL_NUMBERS:
         if (value := getattr(request, name)) is not None:
-            _check_number(name, value, kinds, least, most)
+            check_number(name, value, kinds, least, most)
     if isinstance(request.keep_alive, str):
         if not re.fullmatch(_DURATION, request.keep_alive):
             raise ValueError(
                 f"keep_alive: expected seconds or a duration like '5m', not {request.keep_alive!r}"
             )
     elif request.keep_alive is not None:
-        _check_number("keep_alive", request.keep_alive, (int, float), -_LARGEST, _LARGEST)
+        check_number("keep_alive", request.keep_alive, (int, float), -_LARGEST, _LARGEST)
     if not (request.think is None or isinstance(request.think, bool) or request.think in _LEVELS):
         raise ValueError(f"think: expected True, False, None or one of {_LEVELS}, not {request.think!r}")
     if not isinstance(request.allow_truncation, bool):
         raise ValueError(f"allow_truncation: expected True or False, not {request.allow_truncation!r}")
 
 
-def _check_number(name: str, value: Any, kinds: Any, least: float, most: float) -> None:
-    if isinstance(value, bool) or not isinstance(value, kinds) or not least <= value <= most:
-        what = "a whole number" if kinds is int else "a number"
-        raise ValueError(f"{name}: expected {what} from {least} to {most}, not {value!r}")
-
-
-def _check_text(name: str, text: Any) -> None:
-    if not isinstance(text, str):
-        raise ValueError(f"{name}: expected a string, not {type(text).__name__}")
-    if not text.isascii():
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:  # servers replace a lone surrogate, or fail on it
-            raise ValueError(f"{name}: character {error.start} is not valid Unicode") from None
-
-
-def _check_sequence(name: str, items: Any) -> None:
-    if not isinstance(items, (tuple, list, Sequence)) or isinstance(items, (str, bytes)):
-        raise ValueError(f"{name}: expected a list or tuple, not {type(items).__name__}")
-
-
-def _check_object(name: str, value: Any) -> None:
-    try:
-        if not isinstance(value, Mapping):
-            raise TypeError(f"it is a {type(value).__name__}")
-        dump_json(value)
-    except (TypeError, ValueError, RecursionError) as error:
-        raise ValueError(f"{name}: expected a JSON object ({error})") from None
-
-
-def _check_messages(given: Any) -> list[Message]:
-    if isinstance(given, str):
-        given = (("user", given),)
-    _check_sequence("messages", given)
-    messages: list[Message] = []
-    round: Round | None = None
-    for place, turn in enumerate(given):
-        try:
-            message = _as_message(turn)
-            if message.role not in _ROLES:
-                raise ValueError(f"the role must be one of {', '.join(_ROLES)}, not {message.role!r}")
-            if message.role == "system" and messages:
-                raise ValueError("only the first turn may be the system's")
-            _check_text("text", message.text)
-            if message is turn or message.role == "tool" or len(turn) > 2:
-                _check_attachments(message)
-                if message.images:  # read once, as a pipe cannot be read again
-                    message = replace(message, images=[load_image(image) for image in message.images])
-            if _is_blank(message.text) and not (
-                message.images or message.tool_calls or message.role == "tool"
-            ):
-                raise ValueError("the text is blank")
-        except ValueError as error:
-            raise at(place, error) from None
-        if message.role == "tool":
-            round = round or Round()
-            round.results.append((place, message))
-            continue
-        if round and (round.results or message.role != "assistant"):
-            messages += round.in_call_order()
-            round = None
-        if message.tool_calls:
-            round = round or Round()
-            round.add_calls(place, message.tool_calls)
-        messages.append(message)
-    if round:
-        messages += round.in_call_order()
-    if not messages or messages[-1].role not in ("user", "tool"):
-        raise ValueError("messages: the last turn must be the user's or a tool's")
-    return messages
-
-
-def _as_message(turn: Any) -> Message:
-    if isinstance(turn, Message):
-        return turn
-    if isinstance(turn, (tuple, list)) and len(turn) == 2:
-        role, text = turn
-    elif not isinstance(turn, (dict, Mapping)):
-        raise ValueError(f"expected a (role, text) pair, a dict or a Message, not {type(turn).__name__}")
-    elif len(turn) == 2 and "role" in turn and "content" in turn:
-        role, text = turn["role"], turn["content"]
-    else:
-        return Message.from_dict(turn)
-    return Message(role, text)
-
-
-def _check_attachments(message: Message) -> None:
-    if message.images != ():
-        _check_sequence("images", message.images)
-        if message.role != "user":
-            raise ValueError("only the user's turns can have images")
-    if message.role != "assistant" and (message.tool_calls or message.thinking):
-        raise ValueError("only the assistant's turns can have tool calls or thinking")
-    _check_text("thinking", message.thinking)
-    if message.state is not None:
-        _check_object("state", message.state)
-        _check_sequence("state: blocks", dig(message.state, ANTHROPIC, "blocks") or ())
-    _check_sequence("tool_calls", message.tool_calls)
-    for call in message.tool_calls:
-        if not (isinstance(call, ToolCall) and isinstance(call.id, str) and call.id):
-            raise ValueError("tool_calls: expected ToolCalls that have ids")
-        _check_text("a tool call's name", call.name)
-        _check_object("a tool call's arguments", call.arguments)
-    if message.role != "tool" and (message.tool_call_id is not None or message.error):
-        raise ValueError("only a tool's turn can answer a call")
-
-
 def _check_stop(given: Any) -> tuple[str, ...]:
     if isinstance(given, str):
         given = (given,)
-    _check_sequence("stop", given)
+    check_sequence("stop", given)
     for stop in given:
-        _check_text("stop", stop)
+        check_text("stop", stop)
         if not stop:
             raise ValueError("stop: a stop string cannot be empty")
     return tuple(given)
 
 
-def _check_tools(tools: Sequence[Tool], choice: str) -> Sequence[Tool]:
-    _check_sequence("tools", tools)
+def _check_tools(given: Sequence[object], choice: str) -> Sequence[Tool]:
+    check_sequence("tools", given)
+    try:
+        tools = [as_tool(tool) for tool in given]
+    except ValueError as error:
+        raise ValueError(f"tools: {error}") from None
     names: set[str] = set()
     for tool in tools:
-        if not isinstance(tool, Tool):
-            raise ValueError(f"tools: expected Tool(...) or Tool.from_function(f), not {type(tool).__name__}")
-        _check_text("tools: name", tool.name)
-        if _is_blank(tool.name) or tool.name in names:
+        check_text("tools: name", tool.name)
+        if is_blank(tool.name) or tool.name in names:
             raise ValueError(f"tools: each needs a name of its own, and {tool.name!r} is not one")
-        _check_text(f"tools: {tool.name}: description", tool.description)
+        check_text(f"tools: {tool.name}: description", tool.description)
         if not isinstance(tool.parameters, dict):
             raise ValueError(f"tools: {tool.name}: parameters must be a JSON Schema dict")
         _check_schema(f"tools: {tool.name}", tool.parameters)
@@ -456,10 +353,6 @@ def _check_schema(name: str, source: object) -> dict[str, Any]:
     return schema
 
 
-def _is_blank(text: str) -> bool:
-    return not text or text.isspace()
-
-
 # The rules for a reply
 
 _FINISHES: dict[str, Finish] = {
@@ -471,8 +364,10 @@ _FINISHES: dict[str, Finish] = {
 }
 _FAILED_FINISHES: dict[str, Reason] = {
     **dict.fromkeys(("content_filter", "refusal"), "filtered"),
-    **dict.fromkeys(("abort", "repetition", "pause_turn", "load", "unload"), "incomplete"),
+    **dict.fromkeys(("abort", "aborted", "repetition", "pause_turn", "load", "unload"), "incomplete"),
     "error": "server_error",
+    "insufficient_system_resource": "unavailable",
+    "schema_enforcement_failed": "invalid_output",
 }
 
 
@@ -529,13 +424,13 @@ def _judged(
         if count is not None and (type(count) is not int or count < 0):
             raise Fault("malformed", f"a token count is {count!r}")
     ending = _ending(finish)
-    _check_whole(said.text, said.thinking, said.tool_calls, ending, output_tokens, checked)
-    _check_calls(said.tool_calls, ending, checked)
+    _check_whole(said, ending, output_tokens, checked)
+    _check_calls(said.text, said.tool_calls, ending, checked)
     data = None
     if checked is not None:
         _check_obeyed(said.text, output_tokens, checked)
         if checked.schema is not None and not said.tool_calls:
-            data = _data(said.text, checked.request.schema, checked.schema)
+            data = _data(said.text, checked.request.schema)
     return ChatResult(
         text=said.text,
         finish="tool" if said.tool_calls else ending,
@@ -562,51 +457,64 @@ def _ending(word: object) -> Finish:
 
 
 def _check_whole(
-    text: str,
-    thinking: str,
-    calls: Sequence[ToolCall],
-    ending: Finish,
-    output_tokens: int | None,
-    checked: CheckedRequest | None,
+    said: Partial, ending: Finish, output_tokens: int | None, checked: CheckedRequest | None
 ) -> None:
+    text, thinking, calls = said.text, said.thinking, said.tool_calls
     is_cut = ending == "length"
     needs_whole = bool(calls)
     if checked is not None:
         # Ollama reports a normal tool finish when the limit falls in a later call, and hides that call.
         is_doubtful = bool(calls) or ending == "unknown"
         is_cut |= is_doubtful and (output_tokens or 0) >= checked.max_tokens
-        hid_call = bool(checked.tools) and _is_blank(text) and not thinking
+        hid_call = bool(checked.tools) and is_blank(text) and not thinking
         needs_whole |= hid_call or checked.schema is not None or checked.forces_call
     if is_cut and needs_whole:
         raise Fault("incomplete", "the reply reached its limit before it was whole; raise max_tokens")
-    if _is_blank(text) and not calls:
-        cause = ": it was all thinking; pass think=False or raise max_tokens" if thinking else ""
-        raise Fault("empty", f"the reply has no text{cause}")
+    if is_blank(text) and not calls:
+        if not is_cut and (kind := foreign_kind(blocks_in(said.state))):
+            raise Fault("malformed", f"the reply has no text, only a block of unknown type {kind!r}")
+        advice = ["pass think=False"] if thinking and not (checked and checked.think is False) else []
+        advice += ["raise max_tokens"] if is_cut else []  # hidden thinking can use all of it
+        cause = ": it was all thinking" if thinking else ": it reached its limit first" if is_cut else ""
+        raise Fault("empty", f"the reply has no text{cause}{'; ' if advice else ''}{' or '.join(advice)}")
 
 
-def _check_calls(calls: Sequence[ToolCall], ending: Finish, checked: CheckedRequest | None) -> None:
-    if calls and (problems := {c.id: problem for c in calls if (problem := _problem_with(c, checked))}):
-        raise Fault("invalid_output", "; ".join(problems.values()), problems=problems)
-    if not calls and (ending == "tool" or (checked is not None and checked.forces_call)):
-        raise Fault("invalid_output", "a tool call was due, and the reply has none")
+def _check_calls(
+    text: str, calls: Sequence[ToolCall], ending: Finish, checked: CheckedRequest | None
+) -> None:
+    tools = {tool.name: tool for tool in checked.tools} if checked else {}
+    if calls:
+        problems = {c.id: problem for c in calls if (problem := _problem_with(c, tools.get(c.name), checked))}
+        if problems:
+            raise Fault("invalid_output", "; ".join(problems.values()), problems=problems)
+    elif tools and checked and checked.schema is None and (name := call_left_in(text, tools)):
+        if ending == "length":
+            raise Fault("incomplete", f"the reply reached its limit in a call to {name}; raise max_tokens")
+        raise _unusable(f"the server left a call to {name} as text, unparsed", text)
+    elif ending == "tool" or (checked and checked.forces_call):
+        raise _unusable("a tool call was due, and the reply has none", text)
 
 
-def _problem_with(call: ToolCall, checked: CheckedRequest | None) -> str | None:
+def _problem_with(call: ToolCall, tool: Tool | None, checked: CheckedRequest | None) -> str | None:
     if not call.name:
         return "a tool call has no name"
     if not isinstance(call.arguments, dict) or isinstance(call.arguments, BrokenArguments):
-        return f"the arguments for {call.name} are not a JSON object"
+        return f"the arguments for {call.name} are not a JSON object: {why_broken(call.arguments)}"
     if checked is None:
         return None
-    tool = next((tool for tool in checked.tools if tool.name == call.name), None)
     if tool is None:
         return f"there is no tool named {call.name!r}"
     if checked.forced_tool not in (None, call.name):
         return f"{checked.forced_tool} had to be called, not {call.name}"
-    with LOADING:
-        from adapter_schema import checker
-    problem = checker(tool.parameters)(call.arguments)
-    return problem and f"wrong arguments for {call.name}: {problem}"
+    try:
+        tool.arguments_of(call)
+    except ValueError as error:
+        return f"wrong arguments for {call.name}: {error}"
+    return None
+
+
+def _unusable(why: str, text: str) -> Fault:
+    return Fault("invalid_output", f"{why}; the reply began {beginning(text)}")
 
 
 def _check_obeyed(text: str, output_tokens: int | None, checked: CheckedRequest) -> None:
@@ -619,16 +527,13 @@ def _check_obeyed(text: str, output_tokens: int | None, checked: CheckedRequest)
             raise Fault("unsupported", f"the server wrote on past the stop string {stop!r}", feature="stop")
 
 
-def _data(text: str, source: object, schema: dict[str, Any]) -> Any:
+def _data(text: str, schema: object) -> Any:
     with LOADING:
-        from adapter_schema import build, checker
+        from adapter_schema import fit
     try:
-        value = load_json(text)
-        if problem := checker(schema)(value):
-            raise ValueError(problem)
-        return build(source, value)
+        return fit(schema, load_json(unwrapped(text), unique=True))
     except ValueError as error:
-        raise Fault("invalid_output", f"the reply does not fit the schema: {error}") from None
+        raise _unusable(f"the reply does not fit the schema: {error}", text) from None
 
 
 # The adapters
@@ -677,7 +582,7 @@ class Adapter:
         ssl_context: SSLContext | None = None,
         observers: Sequence[Observer] = (),
     ) -> None:
-        _check_number("timeout", timeout, (int, float), 0.001, 10**6)
+        check_number("timeout", timeout, (int, float), 0.001, 10**6)
         key = api_key.strip() if isinstance(api_key, str) else api_key
         if key is not None and not (isinstance(key, str) and key.isascii() and key.isprintable()):
             raise ValueError("api_key: expected one line of ASCII text")
@@ -896,6 +801,7 @@ class OllamaChatAdapter(Adapter):
 
     def write(self, model: str, checked: CheckedRequest, dialect: Dialect, stream: bool) -> dict[str, Any]:
         request = checked.request
+        refuse_foreign_blocks(checked.messages)
         return native_prompt(model, checked.messages, checked.tools) | _given(
             stream=stream,
             think=request.think,
@@ -945,6 +851,7 @@ class OpenAICompatibleAdapter(Adapter):
 
     def write(self, model: str, checked: CheckedRequest, dialect: Dialect, stream: bool) -> dict[str, Any]:
         request = checked.request
+        refuse_foreign_blocks(checked.messages)
         efforts: dict[object, str | None] = {True: dialect.effort_on, False: dialect.effort_off}
         body = _given(
             model=model,
@@ -960,7 +867,7 @@ class OpenAICompatibleAdapter(Adapter):
         )
         body[dialect.limit_field] = request.max_tokens
         if checked.tools:
-            body["tools"] = function_tools(checked.tools)
+            body["tools"] = function_tools(checked.tools, self.name)
         if checked.forces_call:
             named = {"type": "function", "function": {"name": request.tool_choice}}
             body["tool_choice"] = "required" if request.tool_choice == "required" else named
@@ -971,23 +878,32 @@ class OpenAICompatibleAdapter(Adapter):
 
     def _turn(self, message: Message, dialect: Dialect) -> dict[str, Any]:
         turn: dict[str, Any] = {"role": message.role, "content": message.text}
+        kept: Any = None
+        if message.state and type(kept := message.state.get(self.name)) is dict:
+            turn |= _given(**{name: dig(kept, "signatures", name) for name in SIGNATURE_FIELDS})
+            turn |= _given(reasoning_details=kept.get("blocks"))
         if message.images:
-            urls = [f"data:{media_type(image)};base64,{to_base64(image)}" for image in message.images]
-            turn["content"] = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
-            turn["content"] += _text_parts(message)
+            images = [
+                _given(url=to_data_url(image), detail=dig(kept, "image_details", place))
+                for place, image in enumerate(message.images)
+            ]
+            parts = [{"type": "image_url", "image_url": image} for image in images]
+            turn["content"] = arranged(unmarked(blocks_in(message.state)), message.text, parts)
         if message.tool_call_id:
             turn["tool_call_id"] = message.tool_call_id
         if message.thinking:
-            received_as = dig(message.state, self.name, "thinking_field")
-            if name := received_as if received_as in _THINKING_FIELDS else dialect.thinking_field:
+            received_as, given_as = dig(kept, "thinking_field"), dig(kept, "given_as")
+            if name := received_as if received_as in THINKING_FIELDS else dialect.thinking_field:
                 turn[name] = message.thinking
+            elif given_as in THINKING_FIELDS:
+                turn[given_as] = message.thinking
         if message.tool_calls:
             turn["tool_calls"] = [
                 _given(
                     id=call.id,
                     type="function",
                     function={"name": call.name, "arguments": json.dumps(call.arguments, ensure_ascii=False)},
-                    extra_content=dig(message.state, self.name, "calls", call.id),
+                    extra_content=dig(kept, "calls", call.id),
                 )
                 for call in message.tool_calls
             ]
@@ -995,27 +911,35 @@ class OpenAICompatibleAdapter(Adapter):
 
     def read_whole(self, document: Any, reply: Reply) -> None:
         choice = document["choices"][0]
-        self._read_message(choice["message"], reply, reply.start_call)
+        self._read_message(choice["message"], reply, is_piece=False)
         self._read_ending(document, choice, reply)
+        reply.set_whole_finish(choice.get("finish_reason"))
 
     def read_event(self, event: Any, reply: Reply) -> None:
         choice = choices[0] if (choices := event.get("choices")) else {}
         if choice.get("index"):  # another candidate, asked for through `extra`
             return
         if (delta := choice.get("delta")) is not None:
-            self._read_message(delta, reply, reply.add_call_fragment)
+            self._read_message(delta, reply, is_piece=True)
         if choice.get("finish_reason") or event.get("usage") or reply.model is None or "error" in choice:
             self._read_ending(event, choice, reply)
 
-    def _read_message(self, message: Any, reply: Reply, add_call: Callable[..., CallDraft]) -> None:
+    def _read_message(self, message: Any, reply: Reply, is_piece: bool) -> None:
         if message.keys() <= _PLAIN_KEYS and type(text := message.get("content")) is str:
             reply.add_text(text)  # as for nearly every token
             return
-        for name in _THINKING_FIELDS:
+        for name in THINKING_FIELDS:
             if thinking := message.get(name):
                 reply.add_thinking(thinking)
                 reply.state["thinking_field"] = name
                 break
+        for detail in items_of(message.get("reasoning_details")):
+            reply.blocks.add_detail(detail, is_piece)
+            if "thinking_field" not in reply.state:  # most servers give the same text in both
+                reply.add_thinking(detail_text(detail))
+        for name in SIGNATURE_FIELDS:
+            if message.get(name):
+                reply.state.setdefault("signatures", {})[name] = message[name]
         if type(content := message.get("content")) is list:
             self._read_parts(content, reply.add_text, reply)
         else:
@@ -1024,8 +948,9 @@ class OpenAICompatibleAdapter(Adapter):
             reply.add_text(refusal)
             reply.finish = "refusal"
         calls = message.get("tool_calls") or ()
-        if not calls and message.get("function_call"):  # the older spelling of a single call
+        if not calls and any((message.get("function_call") or {}).values()):  # the older spelling of one call
             calls = [{"function": message["function_call"]}]
+        add_call = reply.add_call_fragment if is_piece else reply.start_call
         for call in calls:
             function = call.get("function") or {}
             draft = add_call(
@@ -1066,13 +991,6 @@ class OpenAICompatibleAdapter(Adapter):
 
 
 _PLAIN_KEYS = frozenset({"role", "content"})
-_THINKING_FIELDS = ("reasoning_content", "reasoning")
-
-
-def _text_parts(message: Message) -> list[dict[str, Any]]:
-    return [] if _is_blank(message.text) else [{"type": "text", "text": message.text}]
-
-
 _BUDGET_SHARES: dict[object, float] = {"low": 0.25, "medium": 0.5, "high": 0.75, True: 1}
 
 
@@ -1086,9 +1004,10 @@ class AnthropicCompatibleAdapter(Adapter):
 
     def write(self, model: str, checked: CheckedRequest, dialect: Dialect, stream: bool) -> dict[str, Any]:
         request, first = checked.request, checked.messages[0]
+        system = arranged(blocks, first.text) if (blocks := blocks_in(first.state)) else first.text
         body = _given(
             model=model,
-            system=first.text if first.role == "system" else None,
+            system=system if first.role == "system" else None,
             messages=self._turns(checked.messages, dialect),
             stream=stream,
             max_tokens=request.max_tokens,
@@ -1105,6 +1024,7 @@ class AnthropicCompatibleAdapter(Adapter):
         if checked.tools:
             body["tools"] = [
                 {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+                | (dig(tool.state, self.name) or {})
                 for tool in checked.tools
             ]
         if checked.forces_call:
@@ -1122,6 +1042,8 @@ class AnthropicCompatibleAdapter(Adapter):
                 if not answers:  # the answers to one turn's calls go back together
                     turns.append({"role": "user", "content": answers})
                 answer = {"type": "tool_result", "tool_use_id": message.tool_call_id, "content": message.text}
+                for block in blocks_in(message.state):
+                    answer |= marks_of(block)
                 answers.append(answer | {"is_error": True} if message.error else answer)
             elif message.role != "system":
                 answers = []
@@ -1131,16 +1053,16 @@ class AnthropicCompatibleAdapter(Adapter):
         return turns
 
     def _blocks(self, message: Message, dialect: Dialect) -> list[dict[str, Any]]:
-        blocks = list(dig(message.state, self.name, "blocks") or ())
-        if not blocks and message.thinking and dialect.thinking_field:
-            blocks.append({"type": "thinking", "thinking": message.thinking})
-        for image in message.images:
-            source = {"type": "base64", "media_type": media_type(image), "data": to_base64(image)}
-            blocks.append({"type": "image", "source": source})
+        blocks = blocks_in(message.state)
+        if message.thinking and dialect.thinking_field and all("slot" in block for block in blocks):
+            blocks = [{"type": "thinking", "thinking": message.thinking}, *blocks]
+        sources = [
+            {"type": "base64", "media_type": media_type(i), "data": to_base64(i)} for i in message.images
+        ]
         calls = [
             {"type": "tool_use", "id": c.id, "name": c.name, "input": c.arguments} for c in message.tool_calls
         ]
-        return blocks + _text_parts(message) + calls
+        return arranged(blocks, message.text, [{"type": "image", "source": s} for s in sources], calls)
 
     def read_whole(self, document: Any, reply: Reply) -> None:
         content = document["content"]
@@ -1149,7 +1071,7 @@ class AnthropicCompatibleAdapter(Adapter):
         elif content is not None:
             for index, block in enumerate(content):
                 self._read_block(index, block, reply)
-        reply.set_finish(document.get("stop_reason"))
+        reply.set_whole_finish(document.get("stop_reason"))
         reply.set_model(document.get("model"))
         self._read_usage(document.get("usage"), reply)
 
@@ -1172,18 +1094,18 @@ class AnthropicCompatibleAdapter(Adapter):
 
     def _read_block(self, index: object, block: Any, reply: Reply) -> None:
         kind = block["type"]
+        if kind in ("text", "tool_use"):
+            reply.blocks.start(index, slot(kind, block))
         if kind == "text":
             reply.add_text(block.get("text"))
         elif kind == "thinking":
             reply.add_thinking(block.get("thinking"))
             reply.keep(index, type=kind, thinking=block.get("thinking"), signature=block.get("signature"))
-        elif kind == "redacted_thinking":
-            reply.keep(index, type=kind, data=block["data"])
         elif kind == "tool_use":  # in a stream, `input` is an empty placeholder for what follows
             arguments = block.get("input")
             reply.start_call(index, block.get("id"), block["name"], None if arguments == {} else arguments)
         else:
-            raise Fault("malformed", f"the reply has a block of unknown type {kind!r}")
+            reply.blocks.start(index, block)
 
     def _read_delta(self, index: object, delta: Any, reply: Reply) -> None:
         kind = delta["type"]
@@ -1194,8 +1116,10 @@ class AnthropicCompatibleAdapter(Adapter):
             reply.keep(index, thinking=delta["thinking"])
         elif kind == "signature_delta":
             reply.keep(index, signature=delta["signature"])
-        elif kind == "input_json_delta":
+        elif kind == "input_json_delta" and not reply.blocks.takes_input(index):
             reply.add_call_fragment(index, None, None, delta["partial_json"])
+        else:
+            reply.blocks.add_delta(index, delta)
 
     def _read_usage(self, usage: Any, reply: Reply) -> None:
         if usage is not None:

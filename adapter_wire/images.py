@@ -40,5 +40,18 @@ def to_base64(image: object) -> str:
     return b64encode(read_image(image)).decode()
 
 
-def from_base64(text: str) -> bytes:
-    return b64decode(text, validate=True)
+def to_data_url(image: object) -> str:
+    return f"data:{media_type(image)};base64,{to_base64(image)}"
+
+
+def from_text(text: object) -> bytes:
+    """An image in base64 or in a data URL. Text from a stored history never names a file to read."""
+    if not isinstance(text, str):
+        raise ValueError("an image has no data")
+    if text[:8].lower().startswith(("http://", "https://")):
+        raise ValueError("an image by remote URL is never fetched; download it, and pass its bytes")
+    encoded = text.partition(";base64,")[2] if text[:5].lower() == "data:" else text
+    try:
+        return b64decode(encoded.replace("\n", "").replace("\r", ""), validate=True)
+    except ValueError:
+        raise ValueError("an image given as text must be base64; for a file, pass a Path") from None

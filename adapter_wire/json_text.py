@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
+from collections import Counter
 from typing import Any
 
 
@@ -17,22 +18,36 @@ def _finite_float(text: str) -> float:
     return number
 
 
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(members := dict(pairs)) < len(pairs):
+        repeated = Counter(key for key, _ in pairs).most_common(1)[0][0]
+        raise ValueError(f"the key {repeated!r} is repeated")
+    return members
+
+
+_decode_prefix_uniquely = json.JSONDecoder(
+    parse_constant=_refuse_constant, parse_float=_finite_float, object_pairs_hook=_unique_keys
+).raw_decode
 _decode_prefix = json.JSONDecoder(parse_constant=_refuse_constant, parse_float=_finite_float).raw_decode
 _decode_prefix_leniently = json.JSONDecoder().raw_decode
 dump_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
 
 
-def load_json(text: str, lenient: bool = False) -> Any:
+def load_json(text: str, lenient: bool = False, *, unique: bool = False) -> Any:
     """Parse JSON. Anything else, however deep or dense, is a ValueError.
 
     `lenient` lets NaN and Infinity by, which servers put in fields that nobody reads, such as timings.
+    `unique` refuses a repeated key, whose first value would be dropped unseen.
     """
     # Each value costs up to 50 times its text, so a small reply could otherwise fill the memory.
     if len(text) > 2_000_000 and (text.count("[") + text.count("{") > 1e6 or text.count(",") > 4e6):
         raise ValueError("it holds millions of values")
     text = text.strip()
     try:
-        value, end = (_decode_prefix_leniently if lenient else _decode_prefix)(text)
+        decode = (
+            _decode_prefix_leniently if lenient else _decode_prefix_uniquely if unique else _decode_prefix
+        )
+        value, end = decode(text)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
     if end != len(text):

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, asdict, dataclass, field, is_dataclass
 from typing import Any, Self
 
-from .images import from_base64, to_base64
+from .images import to_base64
 from .late import LOADING
+from .shapes import Fields, SdkObject, is_shaped, read_tool, read_turn
 
 
 @dataclass(frozen=True)
@@ -19,9 +21,31 @@ class ToolCall:
     name: str
     arguments: dict[str, Any]
 
-    def reply(self, text: str, *, error: bool = False) -> Message:
-        """The turn that answers this call."""
+    def reply(self, text: object, *, error: bool = False) -> Message:
+        """The turn that answers this call: text as it is, and any other value as JSON."""
+        if not isinstance(text, str):
+            try:
+                text = json.dumps(text, ensure_ascii=False, allow_nan=False, default=_as_json)
+            except (TypeError, ValueError, RecursionError) as cause:
+                raise ValueError(f"the result of {self.name}: expected text or JSON ({cause})") from None
         return Message("tool", text, tool_call_id=self.id, error=error)
+
+
+def _as_json(value: Any) -> object:
+    if is_dataclass(value) and not isinstance(value, type):
+        return asdict(value)
+    if is_shaped(value):
+        return dict(value) if isinstance(value, Mapping) else value.model_dump(mode="json")
+    raise TypeError(f"it holds a {type(value).__name__}")
+
+
+class Problems(dict[str, str]):
+    """What is wrong with each bad call of a reply, by id. Indexing also gives an answer for the others."""
+
+    def __missing__(self, call_id: str) -> str:
+        if not self:
+            raise KeyError(call_id)
+        return "this call was not run, because another one beside it was wrong; make it again"
 
 
 @dataclass(frozen=True)
@@ -31,16 +55,43 @@ class Tool:
     name: str
     description: str
     parameters: dict[str, Any]
+    _: KW_ONLY
+    #: What `invoke` calls, and whose types a call's arguments must build to.
+    function: Callable[..., Any] | None = field(default=None, compare=False, repr=False)
+    #: What one format alone has a place for, such as `cache_control`, under the format's name.
+    state: Mapping[str, Any] | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def from_function(cls, function: Callable[..., object]) -> Self:
         """Declare a typed function, described by its docstring."""
         with LOADING:
             from adapter_schema import describe_function
-        return cls(*describe_function(function))
+        return cls(*describe_function(function), function=function)
+
+    @classmethod
+    def from_dict(cls, declared: Mapping[str, Any] | SdkObject) -> Self:
+        """Read a tool as OpenAI, Ollama, Anthropic or MCP write it."""
+        return cls(**read_tool(declared))
+
+    def arguments_of(self, call: ToolCall) -> dict[str, Any]:
+        """The call's arguments, checked and built to the function's types, or a ValueError."""
+        with LOADING:
+            from adapter_schema import arguments_for, fit
+        # A function's own types are the judge, as a pydantic class may take what its schema would not.
+        if self.function is None or self.parameters != Tool.from_function(self.function).parameters:
+            fit(self.parameters, call.arguments)
+        return call.arguments if self.function is None else arguments_for(self.function, call.arguments)
+
+    def invoke(self, call: ToolCall) -> Any:
+        """Call the function with the call's arguments, and return what it returns."""
+        if self.function is None:
+            raise ValueError(f"{self.name} has no function to call; make it with Tool.from_function")
+        if call.name != self.name:
+            raise ValueError(f"this call is to {call.name}, not to {self.name}")
+        return self.function(**self.arguments_of(call))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Message:
     """One turn of a conversation."""
 
@@ -55,10 +106,30 @@ class Message:
     #: What a format wants back with this turn, such as signatures, under the format's name.
     state: Mapping[str, Any] | None = field(default=None, compare=False, repr=False)
 
-    def __post_init__(self) -> None:
-        for name in ("images", "tool_calls"):
-            if type(items := getattr(self, name)) is list:
-                object.__setattr__(self, name, tuple(items))
+    def __init__(
+        self,
+        role: str,
+        text: str,
+        *,
+        images: Sequence[bytes | os.PathLike[str]] = (),
+        tool_calls: Sequence[ToolCall] = (),
+        tool_call_id: str | None = None,
+        error: bool = False,
+        thinking: str = "",
+        state: Mapping[str, Any] | None = None,
+    ) -> None:
+        # All at once: a frozen dataclass's own __init__ sets each field by a call, and is twice as slow.
+        fields = {
+            "role": role,
+            "text": text,
+            "images": tuple(images) if type(images) is list else images,
+            "tool_calls": tuple(tool_calls) if type(tool_calls) is list else tool_calls,
+            "tool_call_id": tool_call_id,
+            "error": error,
+            "thinking": thinking,
+            "state": state,
+        }
+        object.__setattr__(self, "__dict__", fields)
 
     def to_dict(self) -> dict[str, Any]:
         """The whole turn as JSON, images included."""
@@ -73,17 +144,33 @@ class Message:
         return {"role": self.role, "content": self.text} | {k: v for k, v in optional.items() if v}
 
     @classmethod
-    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
-        try:
-            rest = dict(stored)
-            role, text = rest.pop("role"), rest.pop("content")
-            rest["images"] = [
-                from_base64(image) if type(image) is str else image for image in rest.get("images") or ()
-            ]
-            rest["tool_calls"] = [ToolCall(**call) for call in rest.get("tool_calls") or ()]
-            return cls(role, text, **rest)
-        except (KeyError, TypeError, ValueError) as error:
-            raise ValueError(f"expected role, content and only what to_dict() writes: {error!r}") from None
+    def from_dict(cls, stored: Mapping[str, Any] | SdkObject) -> Self:
+        """Read what `to_dict` wrote, or a turn as OpenAI, Anthropic or Ollama write it."""
+        fields, *others = read_turn(stored)
+        if others:
+            raise ValueError(
+                "this turn's tool results make several Messages; give it to ChatRequest as it is"
+            )
+        return cls(**_with_calls(fields))
+
+
+def messages_in(turn: object, place: int) -> list[Message]:
+    """A turn of any shape, at this place in its conversation."""
+    return [Message(**_with_calls(fields)) for fields in read_turn(turn, place)]
+
+
+def _with_calls(fields: Fields) -> Fields:
+    return fields | {"tool_calls": [ToolCall(**call) for call in fields["tool_calls"]]}
+
+
+def as_tool(given: Any) -> Tool:
+    if isinstance(given, Tool):
+        return given
+    if is_shaped(given):
+        return Tool.from_dict(given)
+    if callable(given):
+        return Tool.from_function(given)
+    raise ValueError(f"expected a Tool, a typed function or a tool's dict, not {type(given).__name__}")
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from . import limits
+from .blocks import BlockDrafts
 from .faults import Fault
-from .json_text import dump_json, load_json
+from .json_text import dump_json
 from .messages import Message, Partial, ToolCall
+from .model_text import BrokenArguments, read_arguments
 
 STOP_WORDS = ("stop", "end_turn", "stop_sequence", "eos", "eos_token")
 TOOL_WORDS = ("tool", "tool_calls", "tool_use", "function_call")
@@ -36,10 +38,6 @@ class Evidence(NamedTuple):
     unchecked: tuple[str, ...] = ()
 
 
-class BrokenArguments(dict[str, Any]):
-    """Arguments that are not a JSON object, wrapped in one so that the call can still be sent back."""
-
-
 class CallDraft:
     """A tool call as it arrives. `state` is whatever the server wants back with it."""
 
@@ -53,10 +51,9 @@ class CallDraft:
     def arguments(self) -> dict[str, Any]:
         text = "".join(self.fragments)
         try:
-            value = load_json(_paired(text)) if text.strip() else {}
-        except ValueError:
-            value = None
-        return value if type(value) is dict else BrokenArguments(invalid_json=text)
+            return read_arguments(_paired(text))
+        except UnicodeError:
+            return BrokenArguments(invalid_json=text)
 
     def is_whole(self) -> bool:
         if not self.fragments or not self.fragments[-1].rstrip().endswith("}"):
@@ -84,7 +81,7 @@ class Reply:
         self.ended = False
         #: JSON that the format wants back when this turn is sent again.
         self.state: dict[str, Any] = {}
-        self._blocks: dict[object, dict[str, list[str]]] = {}
+        self.blocks = BlockDrafts(self.text)
         self._calls_by_key: dict[tuple[str, object], CallDraft] = {}
         self._several_open = False
         #: The first half of a surrogate pair. Servers that count in UTF-16 cut pieces between the two.
@@ -122,6 +119,11 @@ class Reply:
         word = _text(word, "the finish reason")
         if word and (self.finish is None or self.finish.lower() in (*STOP_WORDS, *TOOL_WORDS)):
             self.finish = word
+
+    def set_whole_finish(self, word: object) -> None:
+        """In a whole reply an empty word is no "not yet": the server has ended, and gives no reason."""
+        self.set_finish(word)
+        self.ended |= word == ""
 
     def set_model(self, name: object) -> None:
         if type(name) is str and name:
@@ -183,7 +185,8 @@ class Reply:
             self._several_open = True
         call = CallDraft(_text(call_id, "a tool call's id"), _text(name, "a tool's name"))
         self.calls.append(call)
-        _check_count(len(self.calls), "tool calls")
+        if len(self.calls) > limits.PARTS:
+            raise Fault("too_large", f"the reply has more than {limits.PARTS} tool calls")
         for key in (("index", index), ("index", None), ("id", call.id)):  # no index means the latest call
             self._calls_by_key[key] = call
         _extend(call, arguments)
@@ -211,10 +214,8 @@ class Reply:
 
     def keep(self, block: object, **fields: object) -> None:
         """Append to the text fields of an opaque block, such as signed thinking."""
-        kept = self._blocks.setdefault(block, {})
-        _check_count(len(self._blocks), "blocks")
         for name, piece in fields.items():
-            kept.setdefault(name, []).append(_text(piece, f"a block's {name}"))
+            self.blocks.append(block, name, _text(piece, f"a block's {name}"))
 
     def said(self, api: str, history: Sequence[Message] = ()) -> Partial:
         """The output so far. Its calls get ids that `history` does not have."""
@@ -230,10 +231,8 @@ class Reply:
         )
 
     def _opaque_state(self) -> dict[str, Any]:
-        if not self._blocks:
-            return dict(self.state)
-        blocks = [{name: "".join(pieces) for name, pieces in kept.items()} for kept in self._blocks.values()]
-        return {**self.state, "blocks": blocks}
+        blocks = self.blocks.blocks()
+        return {**self.state, "blocks": blocks} if blocks else dict(self.state)
 
     def _call_ids(self, taken: set[str]) -> list[str]:
         """An id for each call: the server's, unless it gave none or one that is already in use."""
@@ -260,11 +259,6 @@ def _begins_another(call: CallDraft, call_id: str, name: str, arguments: object)
     if name != call.name:  # a name may come in pieces, but only ahead of the arguments
         return bool(call.fragments or (opens and call.name and not call_id))
     return opens and not call_id and call.is_whole()
-
-
-def _check_count(count: int, what: str) -> None:
-    if count > limits.PARTS:
-        raise Fault("too_large", f"the reply has more than {limits.PARTS} {what}")
 
 
 def _paired(text: str) -> str:

@@ -5,7 +5,6 @@ python3 examples/tool_loop.py "What is the weather in Paris?"
 
 import os
 import sys
-from collections.abc import Callable
 from typing import Literal
 
 from adapters import Adapter, AdapterError, ChatRequest, Message, Tool, ToolCall, from_env
@@ -19,22 +18,21 @@ def get_weather(city: Literal["Paris", "Cairo", "Mumbai"]) -> str:
     return WEATHER[city]
 
 
-FUNCTIONS: dict[str, Callable[..., str]] = {"get_weather": get_weather}
-TOOLS = [Tool.from_function(function) for function in FUNCTIONS.values()]
+TOOLS = {tool.name: tool for tool in map(Tool.from_function, [get_weather])}
 
 
 def run(call: ToolCall, problem: str | None = None) -> Message:
     print(f"{call.name}({call.arguments}): {problem or 'ok'}", file=sys.stderr)
     if problem:
         return call.reply(f"Error: {problem}", error=True)
-    return call.reply(FUNCTIONS[call.name](**call.arguments))  # the name and arguments have been checked
+    return call.reply(TOOLS[call.name].invoke(call))  # the name and arguments have been checked
 
 
 def answer(adapter: Adapter, model: str, question: str) -> str | None:
     messages = [Message("user", question)]
     for _ in range(MOST_ROUNDS):
         try:
-            reply = adapter.complete(model, ChatRequest(messages, max_tokens=200, tools=TOOLS))
+            reply = adapter.complete(model, ChatRequest(messages, max_tokens=200, tools=[*TOOLS.values()]))
         except AdapterError as error:
             if not (error.problems and error.partial):
                 raise

@@ -263,8 +263,8 @@ class DecoderRules(Rules):
     def test_anthropic_events_and_deltas_that_are_new_are_passed_over(self):
         self.assertEqual(anthropic_stream(SAYS_HI, {"type": "novelty"}, delta(0, "citations_delta")), HI)
 
-    def test_anthropic_block_of_an_unknown_type_is_not_dropped(self):
-        error = self.assert_fails("protocol/malformed", anthropic_stream, SAYS_HI, block(1, "audio"))
+    def test_anthropic_reply_that_is_only_an_unknown_block_names_it(self):
+        error = self.assert_fails("protocol/malformed", anthropic_stream, block(0, "audio"))
         self.assert_says(error, "'audio'")
 
     def test_anthropic_content_may_be_a_string_or_null(self):

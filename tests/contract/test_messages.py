@@ -63,18 +63,6 @@ class MessageRules(Rules):
     def test_a_dict_may_hold_an_image_as_bytes(self):
         self.assertEqual(Message.from_dict({"role": "user", "content": "", "images": [PNG]}).images, (PNG,))
 
-    def test_nothing_in_a_stored_turn_is_dropped_or_guessed(self):
-        turn = {"role": "user", "content": "Hi"}
-        for stored in (
-            None,
-            {"role": "user"},
-            {"content": "Hi"},
-            turn | {"name": "Ada"},
-            turn | {"images": [f"{PNG_BASE64[:4]}!{PNG_BASE64[4:]}"]},
-            turn | {"tool_calls": [{"function": {"name": "clock"}}]},
-        ):
-            self.assert_invalid("expected role, content and only what", Message.from_dict, stored)
-
     def test_a_tool_is_declared_from_a_function(self):
         def weather(city: str):
             """The weather in a city."""
@@ -91,7 +79,3 @@ class MessageRules(Rules):
     def test_damaged_opaque_state_is_invalid(self):
         turn = {"role": "assistant", "content": "Hi", "state": {"anthropic-compatible": {"blocks": 5}}}
         self.assert_invalid("messages[0]: state: blocks", validate, ChatRequest([turn, ("user", "Hi")]))
-
-    def test_a_dict_of_two_keys_needs_both_role_and_content(self):
-        for turn in ({"content": "Hi", "name": "a"}, {"role": "user", "text": "Hi"}):
-            self.assert_invalid("messages[0]: expected role", validate, ChatRequest([turn]))

@@ -149,12 +149,13 @@ class RequestRules(Rules):
         for turn, why in (
             ("Hi", "expected a (role, text) pair, a dict or a Message, not str"),
             (("user", "Hi", "there"), "expected a (role, text) pair"),
-            ({"role": "user", "text": "Hi"}, "expected role, content"),
-            ({"role": "user", "content": "Hi", "name": "Ada"}, "expected role, content"),
+            ({"role": "user", "text": "Hi"}, "'text' in a turn cannot be sent"),
+            ({"content": "Hi", "name": "Ada"}, "expected a turn, with a role"),
+            ({"role": "user", "content": "Hi", "name": "Ada"}, "'name' in a turn cannot be sent"),
             (("User", "Hi"), "the role must be one of system, user, assistant, tool, not 'User'"),
-            (("system", "Hi"), "only the first turn may be the system's"),
-            (("user", None), "text: expected a string, not NoneType"),
-            (("user", ["Hi"]), "text: expected a string, not list"),
+            (("system", "Hi"), "the system's turns must come before all others"),
+            (Message("user", None), "text: expected a string, not NoneType"),
+            (("user", 7), "content: expected a string or a list of parts, not int"),
             (("user", "é\ud800"), "text: character 1 is not valid Unicode"),
             (("user", ""), "the text is blank"),
             (("assistant", " \n"), "the text is blank"),
@@ -200,7 +201,8 @@ class RequestRules(Rules):
     def test_tools_are_well_formed_even_when_none_may_be_called(self):
         for tools, why in (
             (WEATHER, "expected a list or tuple"),
-            ([len], "expected Tool(...) or Tool.from_function(f), not builtin_function_or_method"),
+            ([len], "len: parameter 'obj' is positional-only"),
+            (["weather"], "expected a Tool, a typed function or a tool's dict, not str"),
             ([Tool(7, "", CITY)], "name: expected a string"),
             ([Tool(" ", "", CITY)], "each needs a name of its own"),
             ([WEATHER, CLOCK, WEATHER], "each needs a name of its own, and 'weather' is not one"),

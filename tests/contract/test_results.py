@@ -89,8 +89,15 @@ class ResultRules(Rules):
         self.assert_says(self.assert_fails("protocol/malformed", answered, ["Hi"]), "list")
 
     def test_a_reply_that_is_all_thinking_is_told_the_fix(self):
-        error = self.assert_fails("protocol/empty", answered, "", "length", thinking="Hm")
-        self.assert_says(error, "pass think=False or raise max_tokens")
+        for think, thinking, finish, ending in (
+            (None, "Hm", "length", "it was all thinking; pass think=False or raise max_tokens"),
+            (None, "Hm", "stop", "it was all thinking; pass think=False"),
+            (False, "Hm", "length", "it was all thinking; raise max_tokens"),
+            (True, "", "length", "it reached its limit first; raise max_tokens"),
+        ):
+            held = {"thinking": thinking, "request": ChatRequest("Hi", think=think)}
+            error = self.assert_fails("protocol/empty", result, "", finish, 5, 2, **held)
+            self.assertEqual(str(error), f"the reply has no text: {ending}")
 
     def test_an_absent_count_is_none_and_so_is_an_input_of_zero(self):
         for given, kept in (((None, None), (None, None)), ((0, 0), (None, 0)), ((1, 1), (1, 1))):
