@@ -1,8 +1,8 @@
-"""Record live traffic, report on a recording offline, or show what moved between two."""
+"""Record live traffic, report on a recording offline, compare two, or serve one over HTTP."""
 
 import sys
 
-from adapter_tools.cli.wire import main
+from adapter_tools.cli import record_wire as main
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -76,7 +76,7 @@ class Installed(unittest.TestCase):
                 self.shell(self.bin / "adapters", "--max-tokens", "3", "Tell a story.", **live)
             )
             self.shell(self.bin / "record-wire", "record", **live)
-            self.shell(self.bin / "python", "test_triage.py", RECORD="1", **live)
+            self.shell(self.bin / "python", "test_triage.py", ADAPTER_RECORD="1", **live)
         self.assertEqual((answer["finish"], answer["output_tokens"]), ("length", 3))
         self.assertRegex(self.shell(self.bin / "record-wire"), r"(\d+) of \1 cases agree")
         self.assertTrue((self.app / "contract-report.json").exists())

@@ -4,8 +4,15 @@ from __future__ import annotations
 
 import json
 import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+if sys.platform != "win32":
+    import fcntl
 
 StrPath = str | os.PathLike[str]
 #: For each kind of file: the key that marks it, and what to say when that is missing.
@@ -59,13 +66,28 @@ def write_json(path: StrPath, document: object) -> None:
         return
     target = Path(path).resolve()
     draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}")
+    mode = target.stat().st_mode if target.exists() else None
     try:
-        with draft.open("xb") as file:
+        with open(draft, "xb", opener=partial(os.open, mode=0o666 if mode is None else 0o600)) as file:
+            mode = mode or draft.stat().st_mode  # what the umask gives a new file
+            draft.chmod(0o600)  # a crash may leave it behind
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        if target.exists():
-            draft.chmod(target.stat().st_mode)
+        draft.chmod(mode)
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(path: StrPath) -> Iterator[None]:
+    """Keep other writers out between reading a file and replacing it, where the system can lock a folder."""
+    with ExitStack() as stack:
+        if sys.platform != "win32":
+            with suppress(OSError):  # some network file systems have no such lock
+                folder = os.open(Path(path).resolve().parent, os.O_RDONLY)
+                stack.callback(os.close, folder)
+                fcntl.flock(folder, fcntl.LOCK_EX)
+                stack.callback(fcntl.flock, folder, fcntl.LOCK_UN)  # a forked child would hold it on
+        yield

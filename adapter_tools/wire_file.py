@@ -22,6 +22,8 @@ _REQUIRED: dict[str, dict[str, Any]] = {
 }
 _OPTIONAL: dict[str, Any] = {
     "path": str,
+    "query": str,
+    "method": str,
     "subject": str,
     "chunks": str,
     "headers": dict,
@@ -36,7 +38,7 @@ class Recording(NamedTuple):
     rows: list[Entry]
     #: Calls that the adapter stopped before their request was sent.
     unsent: list[Entry]
-    #: What the adapters asked the server besides: its version, its models, prompt checks, raw sends.
+    #: Every other exchange: look-ups, prompt checks, raw sends, and endpoints such as embeddings.
     lookups: list[Entry]
 
 
@@ -128,4 +130,7 @@ def chunks_of(entry: Entry) -> list[bytes]:
 
 
 def is_stream(row: Entry) -> bool:
-    return row["request"].get("stream") is True
+    if (asked := row["request"].get("stream")) is not None:
+        return asked is True
+    # Other clients may leave the choice to the server, and the native format then streams.
+    return "ndjson" in row.get("headers", {}).get("content-type", "")

@@ -24,7 +24,7 @@ RECORDINGS = (
     ("llama-server", RECORD_ALL, "evidence/llama-server.recording.json"),
 )
 # These write their own files, beside themselves.
-EXAMPLE = ("env", f"PYTHONPATH={ROOT}", "RECORD=1", sys.executable)
+EXAMPLE = ("env", f"PYTHONPATH={ROOT}", "ADAPTER_RECORD=1", sys.executable)
 EXAMPLES = (
     (*EXAMPLE, "examples/responses/responses_adapter.py", "smollm2-135m-think", "smollm2-135m-tools"),
     (*EXAMPLE, "examples/testing/test_triage.py"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 from argparse import ArgumentParser, Namespace
 from contextlib import ExitStack
@@ -14,18 +15,20 @@ from adapter_wire.redaction import one_line, printable
 from adapters import Adapter, ChatRequest, ChatResult, Message, from_env, validate
 
 from .options import add_server_options, choose_model, settings_of
+from .question import piped_input
 from .terminal import paint
 
-_INPUT_LIMIT = 64 * 2**20
 _THINKING = {"off": False, "on": True, "auto": None, "low": "low", "medium": "medium", "high": "high"}
 _PASSED_ON = ("max_tokens", "seed", "top_p", "stop", "context_tokens", "keep_alive", "allow_truncation")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("question", nargs="*", help="piped input is added to it")
+    parser.add_argument("-n", "--no-stdin", action="store_true", help="do not read piped input")
     add = parser.add_argument_group("request").add_argument
     add("-m", "--model", help="default: $ADAPTER_MODEL, gemma4:e2b, else the server's only chat model")
     add("-s", "--system", metavar="TEXT", help="a system prompt")
+    add("--history", type=file_name, metavar="FILE", help="continue the conversation in this JSON file")
     add("--max-tokens", type=int, metavar="N", help="default: 1024")
     add("--temperature", type=temperature, default=0.0, metavar="T", help="0 (default) to 2, or auto")
     add("--top-p", type=float, metavar="P")
@@ -62,11 +65,36 @@ def file_name(text: str) -> str:
 
 
 def run(arguments: Namespace) -> int:
-    question = "\n\n".join(part for part in (" ".join(arguments.question), _piped_input()) if part.strip())
-    if not (question or arguments.image):
-        arguments.parser.error("give a question, or pipe one in")
-    request = _request(arguments, question)
+    question, history = _question(arguments), None
+    turns: list[Any] = [Message("system", arguments.system), question] if arguments.system else [question]
+    if arguments.history:
+        from .history import History
+
+        if arguments.record and os.path.realpath(arguments.record) == os.path.realpath(arguments.history):
+            arguments.parser.error("--record and --history name the same file")
+        history = History(arguments.history)
+        turns = history.leading_to(question, arguments.system)
     as_text = arguments.text or (sys.stdout.isatty() and not arguments.json)
+    reply = _ask(arguments, _request(arguments, turns), as_text)
+    if history:
+        history.add(question, reply.message)
+    return 0
+
+
+def _question(arguments: Namespace) -> Message:
+    parts = " ".join(arguments.question), "" if arguments.no_stdin else piped_input()
+    text = "\n\n".join(part for part in parts if part.strip())
+    if not (text or arguments.image):
+        arguments.parser.error("give a question, or pipe one in; --help lists the commands")
+    if not arguments.image:
+        return Message("user", text)
+    from pathlib import Path
+
+    return Message("user", text, images=[read_image(Path(name)) for name in arguments.image])
+
+
+def _ask(arguments: Namespace, request: ChatRequest[Any], as_text: bool) -> ChatResult[Any]:
+    """Get the answer, and show it."""
     settings, model, api = settings_of(arguments), arguments.model, arguments.api
     with ExitStack() as stack:
         if arguments.record:
@@ -89,48 +117,26 @@ def run(arguments: Namespace) -> int:
         model = model or choose_model(adapter)
         reply = _stream(adapter, model, request, as_text) if streamed else adapter.complete(model, request)
     if not as_text:
-        print(json.dumps(_as_json(reply, arguments)))
-        return 0
-    if not streamed:
+        print(json.dumps(_as_json(reply, arguments)), flush=True)  # in ASCII, which every locale can write
+    elif not streamed:
         _show(reply.text.rstrip("\n") + "\n")
-    if sys.stderr.isatty() or sys.stdout.isatty() or reply.finish != "stop":
+    if as_text and (sys.stderr.isatty() or sys.stdout.isatty() or reply.finish != "stop"):
         print(paint(_summary(reply, model), "dim", sys.stderr), file=sys.stderr)
-    return 0
+    if unchecked := reply.evidence.unchecked:
+        print(paint(one_line(f"unchecked: {', '.join(unchecked)}"), "yellow", sys.stderr), file=sys.stderr)
+    return reply
 
 
-def _piped_input() -> str:
-    if sys.stdin is None or sys.stdin.isatty():
-        return ""
-    data = sys.stdin.buffer.read(_INPUT_LIMIT + 1)
-    if len(data) > _INPUT_LIMIT:
-        raise ValueError(f"the piped input is over the limit of {_INPUT_LIMIT // 2**20} MiB")
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise ValueError(
-            f"the piped input is not UTF-8 text (byte {error.start}); convert it first"
-        ) from None
-    if "\0" in text:
-        raise ValueError("the piped input has NUL bytes, so it is not UTF-8 text; convert it first")
-    return text.replace("\r\n", "\n").rstrip("\n")
-
-
-def _request(arguments: Namespace, question: str) -> ChatRequest[Any]:
+def _request(arguments: Namespace, turns: list[Any]) -> ChatRequest[Any]:
     fields = {name: value for name in _PASSED_ON if (value := getattr(arguments, name)) is not None}
-    images: list[Any] = arguments.image
-    if arguments.schema or images:
-        from pathlib import Path
-
+    if arguments.schema:
         from ..files import read_json
 
-        images = [read_image(Path(name)) for name in images]
-        if arguments.schema:
-            fields["schema"] = read_json(arguments.schema)
-            if not isinstance(fields["schema"], dict):
-                raise ValueError(f"schema: {arguments.schema} must hold a JSON object")
-    system = [Message("system", arguments.system)] if arguments.system else []
+        fields["schema"] = read_json(arguments.schema)
+        if not isinstance(fields["schema"], dict):
+            raise ValueError(f"schema: {arguments.schema} must hold a JSON object")
     fields |= {"temperature": arguments.temperature, "think": _THINKING[arguments.think]}
-    request = ChatRequest([*system, Message("user", question, images=images)], **fields)
+    request = ChatRequest(turns, **fields)
     validate(request)  # before the server is asked for its models
     return request
 

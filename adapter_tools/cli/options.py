@@ -57,7 +57,12 @@ def choose_model(adapter: Adapter) -> str:
     raise AdapterError("model_not_found", f"the server has no chat model; {advice}")
 
 
+def describes_without_loading(adapter: Adapter) -> bool:
+    """Whether every model can be asked about. A router would load each one."""
+    return backend_of(profile_of(adapter.server(), None)).tells_chat_models
+
+
 def _chat_models(adapter: Adapter, names: Sequence[str]) -> list[str]:
-    if not names or not backend_of(profile_of(adapter.server(), None)).tells_chat_models:
+    if not names or not describes_without_loading(adapter):
         return list(names)
     return [name for name in names if adapter.capabilities(name)["chat"] != "unsupported"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 import sys
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import TextIO
 
@@ -33,7 +34,9 @@ def run_command(command: Callable[[], int]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        status = command()
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(one_line(str(message)), file=sys.stderr)
+            status = command()
         sys.stdout.flush()
         return status
     except AdapterError as error:
@@ -52,6 +55,14 @@ def run_command(command: Callable[[], int]) -> int:
         return 130
     print(one_line(problem, 2000), file=sys.stderr)
     return 1
+
+
+def columns(stream: TextIO | None) -> int:
+    """The width of the terminal behind `stream`, or 80."""
+    try:
+        return (os.get_terminal_size(stream.fileno()).columns if stream else 0) or 80
+    except (OSError, ValueError):
+        return 80
 
 
 def paint(text: str, colour: str | None, stream: TextIO | None = None) -> str:
@@ -83,5 +94,4 @@ def show_progress(done: int, total: int, label: str) -> None:
         return
     filled = 20 * done // max(total, 1)
     line = f"[{'#' * filled:<20}] {done}/{total} {one_line(label)}" if done < total else ""
-    columns = os.get_terminal_size(sys.stderr.fileno()).columns or 80
-    print(f"\r\x1b[K{line[: columns - 1]}\r", end="", file=sys.stderr, flush=True)
+    print(f"\r\x1b[K{line[: columns(sys.stderr) - 1]}\r", end="", file=sys.stderr, flush=True)

@@ -2,5 +2,6 @@
 
 from .recorder import Recorder
 from .replay import Replay, ReplayMiss
+from .switch import recorded
 
-__all__ = ["Recorder", "Replay", "ReplayMiss"]
+__all__ = ["Recorder", "Replay", "ReplayMiss", "recorded"]

@@ -42,7 +42,7 @@ class Player:
         """An adapter that sees the recorded server. Its chat request gets `chat`, or the entry's reply."""
 
         def answer(request: HttpRequest) -> CannedResponse:
-            if not request.api:
+            if request.purpose != "call":
                 return self._lookups.respond(request)
             if chat is None and "status" not in entry:
                 raise ReplayMiss(f"{entry['case']} was stopped before sending when it was recorded")

@@ -19,6 +19,7 @@ from tests.support.scripted import ScriptedOllama
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "adapters"]
 HELLO = {"text": "Hello there", "finish": "stop", "input_tokens": 7, "output_tokens": 2}
+UNCHECKED = "unchecked: model, context_overflow, temperature\n"
 
 
 def environment(url, **variables):
@@ -48,9 +49,9 @@ class CommandTest(unittest.TestCase):
         self.assertEqual((status, out, err.count("\n")), (1, "", 1), err)
         self.assertRegex(err, pattern)
 
-    def start(self, *words, **streams):
+    def start(self, *words, stdin=subprocess.DEVNULL, **streams):
         env = environment(self.server.url)
-        process = subprocess.Popen([*COMMAND, *words], stdin=subprocess.DEVNULL, env=env, **streams)
+        process = subprocess.Popen([*COMMAND, *words], stdin=stdin, env=env, **streams)
         self.enterContext(process)
         self.addCleanup(process.kill)
         return process
@@ -62,7 +63,7 @@ class CommandTest(unittest.TestCase):
 class Asking(CommandTest):
     def test_every_format_prints_one_line_of_json(self):
         for api, format in ADAPTERS.items():
-            self.assertEqual(self.run_command("--api", api, "Hi"), (0, json.dumps(HELLO) + "\n", ""))
+            self.assertEqual(self.run_command("--api", api, "Hi"), (0, json.dumps(HELLO) + "\n", UNCHECKED))
             self.assertEqual(self.server.requests[-1].path, format.path)
             self.assertEqual(self.sent()["messages"], [{"role": "user", "content": "Hi"}])
 
@@ -80,7 +81,7 @@ class Asking(CommandTest):
 
     def test_text_in_a_pipe_is_exact(self):
         self.server.script = scripted_chat("a\r\n", "\x1b[1mb")
-        self.assertEqual(self.run_command("--text", "Hi"), (0, "a\r\n\x1b[1mb\n", ""))
+        self.assertEqual(self.run_command("--text", "Hi"), (0, "a\r\n\x1b[1mb\n", UNCHECKED))
 
     def test_a_schema_file_gives_checked_data(self):
         (self.folder / "s.json").write_bytes(b'\xef\xbb\xbf{"type": "array",\r\n"maxItems": 1}')
@@ -115,6 +116,102 @@ class Asking(CommandTest):
         self.assertRegex(self.run_command("--help")[1], "(?s)verdict.*examples:")
 
 
+class Commands(CommandTest):
+    def test_a_command_or_a_slip_of_one_never_goes_to_a_model(self):
+        for words, advice in (
+            ("model", "adapters models.*adapters ask model"),
+            ("-m m Models", "adapters models"),
+            ("dif old.json new.json", "adapters diff"),
+            ("reprot --out x", "adapters report"),
+            ("server", "adapters serve"),
+            ("help", "adapters --help"),
+            ("-m m diff a b", "put the command first"),
+        ):
+            status, _, err = self.run_command(*words.split())
+            self.assertEqual(status, 2, words)
+            self.assertRegex(err, advice)
+        self.assertEqual((self.run_command("diff", "a", "b")[0], self.server.requests), (1, []))
+
+    def test_sentences_and_other_words_are_questions(self):
+        for words in (
+            ["model", "railways"],
+            ["diff a b"],
+            ["ask", "model"],
+            ["--", "diff"],
+            ["hello"],
+            ["why?"],
+        ):
+            self.assertEqual(self.run_command(*words)[0], 0, words)
+
+    def test_both_programs_have_the_recording_commands(self):
+        words = "report", "--record", ROOT / "evidence/llama-server.recording.json"
+        wire = [sys.executable, ROOT / "record_wire.py"]
+        self.assertEqual(self.run_command(*words), (0, *self.run_command(*words, command=wire)[1:]))
+        self.assertEqual(self.run_command("models", command=wire)[0], 2)
+
+    def test_one_question_loads_no_other_command(self):
+        program = "import sys; from adapter_tools.cli import main; main(['Hi']); print(*sys.modules)"
+        loaded = self.run_command(command=[sys.executable, "-c", program])[1]
+        self.assertIn("adapter_tools.cli.ask", loaded)
+        self.assertNotRegex(loaded, r"adapter_tools\.(probe|contract|recording|cases)")
+
+    def test_json_is_valid_in_any_locale(self):
+        self.server.script = scripted_chat("é 日本 🙂")
+        for encoding in ("ascii", "latin-1", "cp932"):
+            out = self.run_command("é?", LC_ALL="C", PYTHONIOENCODING=encoding)[1]
+            self.assertEqual(json.loads(out)["text"], "é 日本 🙂")
+
+
+class History(CommandTest):
+    def setUp(self):
+        super().setUp()
+        self.file = self.folder / "chat.json"
+
+    def ask(self, *words):
+        return self.run_command("--history", "chat.json", *words)
+
+    def test_a_follow_up_has_the_system_prompt_and_the_earlier_turns(self):
+        self.file.touch()
+        self.ask("-s", "Brief", "One")
+        self.ask("--text", "--api", "openai-compatible", "Two")
+        self.ask("-s", "Brief", "Three")
+        said = ["Brief", "One", "Hello there", "Two", "Hello there", "Three"]
+        self.assertEqual([turn["content"] for turn in self.sent()["messages"]], said)
+        self.assertEqual(
+            [turn["content"] for turn in json.loads(self.file.read_text())], [*said, "Hello there"]
+        )
+
+    def test_earlier_turns_stay_as_they_were(self):
+        earlier = [{"content": "café", "role": "user", "images": None}, ["assistant", "Oui"]]
+        self.file.write_bytes(b"\xef\xbb\xbf" + json.dumps(earlier).encode())
+        self.assertEqual(self.ask("Next")[0], 0)
+        self.assertEqual(json.loads(self.file.read_bytes())[:-2], earlier)
+
+    def test_any_failure_leaves_the_file(self):
+        for text, words, cause in (
+            ('{"messages": []}', [], "list of turns"),
+            ("[", [], "not valid JSON"),
+            ('[{"role": "robot", "content": "x"}]', [], "chat.json cannot be continued"),
+            ('[{"role": "system", "content": "Long"}]', ["-s", "Brief"], "another system prompt"),
+            ("[]", ["--server", "generic"], "crash"),
+        ):
+            self.server.script = http({"error": "crash"}, 500)
+            self.file.write_text(text)
+            self.assert_fails(self.ask(*words, "Hi"), cause)
+            self.assertEqual(self.file.read_text(), text)
+
+    def test_turns_that_were_added_meanwhile_are_kept(self):
+        healthy = self.server.script
+
+        def script(request):
+            self.file.write_text('[["user", "Other"], ["assistant", "Yes"]]')
+            return healthy(request)
+
+        self.server.script = script
+        self.ask("Hi")
+        self.assertEqual(len(json.loads(self.file.read_text())), 4)
+
+
 class ChoosingAModel(CommandTest):
     def ask(self, models, *words):
         self.server.script = scripted_ollama(models)
@@ -132,7 +229,7 @@ class ChoosingAModel(CommandTest):
         self.assert_fails(self.ask({}, "--model", "c"), "^model_not_found: .*`ollama pull c`")
 
     def test_listed_names_stay_text(self):
-        self.server.script = scripted_ollama({"a:1": [], "b\x1b[2J\nc": []})
+        self.server.script = scripted_ollama({"b\x1b[2J\nc": [], "a:1": []})
         self.assertEqual(self.run_command("models"), (0, "a:1\nb\\x1b[2J c\n", ""))
 
 
@@ -174,17 +271,58 @@ class Failing(CommandTest):
 
 @unittest.skipUnless(os.name == "posix", "needs signals and a pseudo-terminal")
 class Interactive(CommandTest):
-    def test_a_terminal_gets_text_without_escapes_and_a_summary(self):
-        self.server.script = scripted_chat("Hello\x1b", "]0;title\x07\x9b")
+    def on_a_terminal(self, *words):
         screen, terminal = os.openpty()
-        process = self.start("Hi", stdout=terminal, stderr=subprocess.PIPE)
+        process = self.start(*words, stdout=terminal, stderr=subprocess.PIPE)
         os.close(terminal)
         shown = b""
         with suppress(OSError), open(screen, "rb", buffering=0) as reader:
             while piece := reader.read(4096):
                 shown += piece
+        return shown, process
+
+    def test_models_on_a_terminal_show_what_the_server_declares(self):
+        models = {
+            "b": {"size": 4_700_000_000, "capabilities": ["completion", "tools"]},
+            "A": {"size": 145_000_000},
+        }
+        self.server.script = ScriptedOllama(models=models).script
+        shown = self.on_a_terminal("models")[0].decode()
+        self.assertRegex(
+            shown, r"A:latest +145 MB +up to 8192 +chat\r\nb:latest +4.7 GB +up to 8192 +chat, tools"
+        )
+
+    def test_models_are_not_each_asked_about_where_that_could_load_them(self):
+        listing = {"data": [{"id": name, "owned_by": "llamacpp"} for name in "ba"]}
+        self.server.script = lambda r: http(listing) if r.path == "/v1/models" else http(b"", 404)
+        self.assertEqual(self.on_a_terminal("models", "--api", "openai-compatible")[0], b"a\r\nb\r\n")
+        self.assertNotIn("/props", "".join(request.path for request in self.server.requests))
+
+    def test_a_slow_pipe_gets_a_notice_and_is_read_whole_even_if_it_does_not_block(self):
+        reader, writer = os.pipe()
+        os.set_blocking(reader, False)
+        os.write(writer, b"first ")
+        process = self.start("Q:", stdin=reader, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+        os.close(reader)
+        with open(writer, "wb") as pipe:
+            self.assertIn(b"pass -n", process.stderr.readline())
+            pipe.write(b"second")
+        self.assertEqual(process.wait(loopback.PATIENCE), 0)
+        self.assertEqual(self.sent()["messages"][0]["content"], "Q:\n\nfirst second")
+
+    def test_n_leaves_an_open_pipe_alone(self):
+        process = self.start(
+            "-n", "Hi", stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+        )
+        self.assertEqual(process.wait(loopback.PATIENCE), 0)
+
+    def test_a_terminal_gets_text_without_escapes_and_a_summary(self):
+        self.server.script = scripted_chat("Hello\x1b", "]0;title\x07\x9b")
+        shown, process = self.on_a_terminal("Hi")
         self.assertEqual(shown, b"Hello\\x1b]0;title\\x07\\x9b\r\n")
-        self.assertRegex(process.stderr.read().decode(), r"^model: 7 in, 2 out, .* s, stop\n$")
+        self.assertRegex(
+            process.stderr.read().decode(), r"^model: 7 in, 2 out, .* s, stop\nunchecked: model, .*\n$"
+        )
 
     def test_ctrl_c_ends_it_quietly_and_stops_generation(self):
         self.server.script = [CHUNKED, chunk(scripted_events("/api/chat", "Half")[0]), HOLD]

@@ -135,8 +135,12 @@ class RoundTrip(RecordingTest):
         self.path.write_text("old")
         with self.assertRaises(KeyError), Recorder(self.path):
             raise KeyError
-        with mock.patch("os.fsync", side_effect=OSError), self.assertRaises(OSError), Recorder(self.path):
-            pass
+        with (
+            mock.patch("os.fsync", side_effect=OSError),
+            self.assertRaises(OSError),
+            Recorder(self.path) as transport,
+        ):
+            OllamaChatAdapter(self.server.url, transport=transport).complete("m", ASK)
         self.assertEqual((self.path.read_text(), list(self.folder.iterdir())), ("old", [self.path]))
 
 

@@ -1,5 +1,10 @@
 import unittest
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
+from enum import Enum
+from importlib.util import find_spec
 
 from adapter_tools.cases import WEATHER
 from adapter_tools.contract.call_modes import MODES, STREAMED, run
@@ -43,6 +48,50 @@ class Scripted(unittest.TestCase):
         self.assertEqual(adapter.complete("m", counting).data, Count(1))
         reasons = [run("complete", adapter, "m", request).ending.reason for request in (counting, ASK, ASK)]
         self.assertEqual(reasons, ["invalid_output", "empty", "invalid_output"])
+
+    def test_a_step_may_be_an_instance_of_the_schema(self):
+        class Level(Enum):
+            HIGH = "high"
+
+        @dataclass
+        class Ticket:
+            level: Level
+            due: date
+            price: Decimal
+            tags: frozenset[str]
+            counts: dict[str, int]
+
+        ticket = Ticket(Level.HIGH, date(2026, 3, 1), Decimal("1.10"), frozenset("é"), {"a": 1})
+        for schema, value in (
+            (Ticket, ticket),
+            (list[Ticket], [ticket]),
+            (list[int], []),
+            (Level, Level.HIGH),
+        ):
+            for mode in MODES:
+                ending = run(mode, ScriptedAdapter([value]), "m", ChatRequest("Hi", schema=schema)).ending
+                self.assertEqual(ending.data, value)
+        with self.assertRaisesRegex(AssertionError, "no schema"):
+            ScriptedAdapter([ticket]).complete("m", ASK)
+        for wrong in (None, Ticket, object(), [ToolCall("a", "b", {}), "text"]):
+            self.assertRaisesRegex(ValueError, "^steps", ScriptedAdapter, [wrong])
+
+    @unittest.skipUnless(find_spec("pydantic"), "needs pydantic")
+    def test_a_step_may_be_a_pydantic_model(self):
+        import pydantic
+
+        class Person(pydantic.BaseModel):
+            name: str = pydantic.Field(alias="fullName")
+
+        ada = Person(fullName="Ada")
+        self.assertEqual(ScriptedAdapter([ada]).complete("m", ChatRequest("Hi", schema=Person)).data, ada)
+
+    def test_a_step_may_be_a_function_of_its_own_request(self):
+        adapter = ScriptedAdapter([lambda request: request.messages.upper()] * 200)
+        questions = [f"q{number}" for number in range(200)]
+        with ThreadPoolExecutor(8) as pool:
+            answers = pool.map(lambda question: adapter.complete("m", ChatRequest(question)).text, questions)
+        self.assertEqual(list(answers), [question.upper() for question in questions])
 
     def test_a_kept_request_does_not_grow_with_the_callers_history(self):
         adapter, history = ScriptedAdapter(["Hello"]), [("user", "Hi")]
