@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from copy import copy
 
@@ -10,7 +11,7 @@ from .faults import Fault, Reason, kind_of
 from .redaction import one_line, redact
 
 _ADVICE: dict[Reason, str] = {
-    "unreachable": "start the server (ollama serve), or point base_url (--base-url) at it",
+    "unreachable": "start the server, or point base_url (--base-url) at it",
     "timeout": "if the model only needs longer, raise timeout (--timeout)",
     "auth": "check api_key (ADAPTER_API_KEY)",
     "wrong_path": "check base_url (--base-url), and that the server speaks this API (--api)",
@@ -26,7 +27,18 @@ _REJECTION_ADVICE: dict[str | None, str] = {
 }
 
 
-def usual_advice(fault: Fault) -> str:
+# Ollama's own port or its own API, on this machine.
+_OWN_OLLAMA = r"http://(?:127\.0\.0\.1|localhost|\[::1\])(?::11434/|:\d+/api/(?:chat|embed|tags)$)"
+
+
+def usual_advice(fault: Fault, url: str | None = None) -> str:
+    if fault.reason == "unreachable" and re.match(_OWN_OLLAMA, url or ""):
+        return _ADVICE["unreachable"].replace("the server", "the server (ollama serve)")
+    if fault.reason == "context_overflow" and fault.feature == "max_tokens":
+        if fault.prompt_tokens and fault.context_tokens:
+            room = fault.context_tokens - fault.prompt_tokens
+            return f"the prompt fits, but not with max_tokens: set max_tokens to {room} or less"
+        return "this server counts max_tokens with the prompt: lower it, or shorten the prompt"
     if fault.reason == "unsupported" and fault.status not in (None, 200):
         return _REJECTION_ADVICE.get(fault.feature, "")
     return _ADVICE.get(fault.reason, "")
@@ -43,6 +55,6 @@ def explained(fault: Fault, secrets: Sequence[str], url: str | None) -> Fault:
     shown.message = one_line(redact(fault.message, secrets))
     if url and kind_of(fault.reason, fault.status) in ("connection", "timeout", "http"):
         shown.message += f" ({url})"
-    if advice := usual_advice(fault) if fault.advice is None else fault.advice:
+    if advice := usual_advice(fault, url) if fault.advice is None else fault.advice:
         shown.message += f"; {advice}"
     return shown

@@ -38,23 +38,43 @@ _MISSING_MODEL = (
     r"model_not_found|(?:unknown|no such) model\b|^model: .* not_found_error"
     r"""|(?<![/\w])model:?(?: [`'"][^`'"]*[`'"]| (?!file )\S+)?"""
     r" (?:was |is )?(?:not found|does(?: not|n't) exist)"
+    r"|(?<!/)\bmodels/\S+ is not found|deploymentnotfound|not a valid model id|\binvalid_model\b|model not exist"
+    r"|invalid model name passed"
 )
 _OVERFLOW = (
     r"exceed\w*[ _](?:\S+ ){0,3}context[ _](?:length|size|window|limit)|context_length_exceeded"
     r"|maximum context length|prompt (?:is )?too long|context size has been exceeded"
-    r"|longer than the context length"
+    r"|longer than the (?:context|maximum model) length|too_many_prompt_tokens|trying to keep the first \d"
+    r"|n_keep\W+\d+\W+n_ctx|exceeds the maximum number of tokens allowed|but the model takes at most \d"
+    r"|cannot be greater than max_model_len"
+)
+# A count that is "at least" something, or of characters, is not the prompt's size.
+_PROMPT_SIZE = (
+    r"(?:n_prompt_tokens\W+|too long: |resulted in |context limit: |token count \(|prompt \(length "
+    r"|prompt (?:contains|has) (?=\d+ (?:input )?tokens)|tokens \((?=\d+ in the messages))(\d{1,9})"
+)
+_WINDOW_SIZE = (
+    r"(?:n_ctx\W+|tokens > |\+ \d+ > |maximum context length is |context length of only |model length of "
+    r"|tokens allowed \(|takes at most |max_model_len=(?:max_total_tokens=)?)(\d{1,9})"
+)
+# The server counts the limit with the prompt, and refuses a sum that does not fit.
+_COUNTS_LIMIT = (
+    r"requested [1-9]\d* output tokens|[1-9]\d* in the completion|`max_tokens` exceed"
+    r"|fewer output tokens"
 )
 _LACKING = (
     r"(?:not|n't) support|unsupported|unrecogni[sz]ed|unknown (?:field|param|name)|not permitted"
     r"|not allowed|extra_forbidden|deprecated|requires --|may only be|cannot both be"
+    r"|type is unavailable|reasoning is mandatory|not a multimodal model"
     # The caller never spelled these fields, so any complaint about one means the server lacks it.
     r"|stream_options|include_usage|reasoning_effort"
 )
 _FEATURE_WORDS = (
     r"\b(?:(?P<stream>stream_options|include_usage)"
-    r"|(?P<think>reasoning.effort|think|thinking|chat_template_kwargs)"
+    r"|(?P<think>reasoning.effort|reasoning is mandatory|think|thinking|chat_template_kwargs)"
     r"|(?P<temperature>temperature)|(?P<top_p>top_p)|(?P<seed>seed)|(?P<stop>stop|stop_sequences)"
-    r"|(?P<max_tokens>max_tokens|max_completion_tokens)|(?P<tool_choice>tool.choice)|(?P<tools>tools)"
+    r"|(?P<max_tokens>max_tokens|max_completion_tokens)|(?P<tool_choice>tool.choice)"
+    r'|(?P<tools>tools|auto" tool choice)'  # that choice is the default, so it is the tools that it lacks
     r"|(?P<images>images?|image_url|vision|multimodal)"
     r"|(?P<schema>response_format|json_schema|output_config))\b"
 )
@@ -89,11 +109,18 @@ def read_error(status: int, body: bytes, headers: Mapping[str, str] | None = Non
         # A server in front of another passes its error on as text.
         if message.startswith("{") and (inner := error_in(load_json(message))):
             error, message = inner, _message_of(inner) or message
+        message += _upstream_cause(error)
     words = f"{message[:2000]} {_label(error, 'type')} {_label(error, 'code')}".lower()
     reason, feature = _classify(_implied_status(error, words) if status == 200 else status, words, error)
     if reason == "redirect":
         message = f"redirected to {headers.get('location', 'another address')}"
-    sizes = _overflow_sizes(message[:2000] + raw[:2000]) if reason == "context_overflow" else {}
+    prompt_tokens = context_tokens = None
+    if reason == "context_overflow":
+        prompt_tokens, context_tokens = (
+            _size(each, message[:2000] + raw[:2000]) for each in (_PROMPT_SIZE, _WINDOW_SIZE)
+        )
+        if re.search(_COUNTS_LIMIT, words) and (prompt_tokens or 0) < (context_tokens or 1):
+            feature = "max_tokens"
     said = "the server reported an error in its reply" if status == 200 else f"HTTP {status}"
     return Fault(
         reason,
@@ -102,8 +129,8 @@ def read_error(status: int, body: bytes, headers: Mapping[str, str] | None = Non
         raw=raw,
         feature=feature,
         retry_after=_retry_after(headers),
-        prompt_tokens=sizes.get("prompt_tokens"),
-        context_tokens=sizes.get("context_tokens"),
+        prompt_tokens=prompt_tokens,
+        context_tokens=context_tokens,
     )
 
 
@@ -121,6 +148,15 @@ def _message_of(error: Any) -> str:
     if message is None:
         return ""
     return message if type(message) is str else dump_json(message)
+
+
+def _upstream_cause(error: Any) -> str:
+    """A router says only that its provider failed, and keeps the provider's own error beside that."""
+    cause = dig(error, "metadata", "raw")
+    with suppress(ValueError):
+        cause = load_json(cause) if type(cause) is str else cause
+    cause = cause if type(cause) is str else _message_of(error_in(cause) or cause)
+    return f": {cause}" if cause else ""
 
 
 def _implied_status(error: Any, words: str) -> int:
@@ -147,12 +183,8 @@ def _classify(status: int, words: str, error: Any) -> tuple[Reason, str | None]:
     return ("invalid_request" if 400 <= status < 500 else "server_error"), None
 
 
-def _overflow_sizes(text: str) -> dict[str, int]:
-    patterns = {
-        "prompt_tokens": r"(?:n_prompt_tokens\W+|too long: |resulted in |contains (?:at least )?)(\d{1,9})",
-        "context_tokens": r"(?:n_ctx\W+|tokens > |maximum context length is )(\d{1,9})",
-    }
-    return {name: int(found[1]) for name, pattern in patterns.items() if (found := re.search(pattern, text))}
+def _size(pattern: str, text: str) -> int | None:
+    return int(found[1]) if (found := re.search(pattern, text)) else None
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
