@@ -90,6 +90,40 @@ MINILM = Snapshot(
         ),
     ),
 )
+SMOLVLM_256M = Snapshot(
+    "HuggingFaceTB/SmolVLM-256M-Instruct",
+    "d039ab0d4b9311b617e8ffec1d06c8464364aeb3",
+    (
+        File("added_tokens.json", 4_739, "74135b8664b56088c0006f1c8e848d79a8eba003411f72ebf1dc2ee96227be3a"),
+        File("chat_template.json", 516, "12462caec000542ca1bb73cd0ba25aaf320d90335fc46731fa6a8355ea34bd26"),
+        File("config.json", 7_353, "b70fb4bfde88df9eeebc9d8ff523733b8bf70d6c9b06c610325960e06ae9db52"),
+        File(
+            "generation_config.json", 136, "067a2a54e5f87162ecac6e0e911cc4665fc8f7f3324794ecbac0f76badb56636"
+        ),
+        File(
+            "model.safetensors",
+            513_028_808,
+            "74dea5904032e5ae99a2e0eef5179e6ac0f1dedc3ab0c7c2a5d4d387c843203e",
+        ),
+        File(
+            "preprocessor_config.json",
+            486,
+            "6cb6e36d6fcb88ca1502c4a26750715dc3e7dedddc9a8f17b27d8d167d1457e7",
+        ),
+        File("processor_config.json", 68, "e7bff42da73ae9eec9042ef20e066e11f1ee20f025358ff79131e3c0fb549b46"),
+        File(
+            "special_tokens_map.json",
+            1_069,
+            "aa0ff906077086dfa9734a7f97f68c825877a48f9468807be65504495cdeef09",
+        ),
+        File("tokenizer.json", 3_548_256, "5ece781dc8d2b2f3e2f289ca0ae50b17cfc27dd27bfe7971bb8241e0b964331a"),
+        File(
+            "tokenizer_config.json",
+            28_336,
+            "8a68fb58021bc3df79d70f3d5fa79d2e709083872be1f6965cc9bcd12f3ba66a",
+        ),
+    ),
+)
 
 
 def fetch(snapshot: Snapshot, hub: str = HUB) -> Path:

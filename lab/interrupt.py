@@ -22,9 +22,10 @@ def interrupt() -> None:
         raise LabError("no lab is running here: use this inside `python3 lab/run.py -- COMMAND`")
     pid_file = Path(os.environ["ADAPTER_LAB_PID_FILE"])
     server = int(pid_file.read_text())
-    if os.environ["ADAPTER_LAB"] == "llama-server":
-        os.kill(server, signal.SIGKILL)
-        processes.wait_until(lambda: int(pid_file.read_text()) != server, "llama-server to start again")
+    if not os.environ["ADAPTER_LAB"].startswith(("ollama", "litellm")):
+        for process in _children(server) or {server}:  # vLLM generates in a child, and exits when that dies
+            os.kill(process, signal.SIGKILL)
+        processes.wait_until(lambda: int(pid_file.read_text()) != server, "the server to start again")
         return
     runners = _children(server)
     if not runners:

@@ -40,9 +40,9 @@ def ollama_store(builder: Program) -> Path:
         for store in (plain, embedding):
             for part, copy in (("models/blobs", os.link), ("models/manifests", shutil.copy)):
                 shutil.copytree(store / part, draft / part, copy_function=copy, dirs_exist_ok=True)
-        _create(builder, draft, modelfiles)
+        create(builder, draft, modelfiles)
 
-    return cache.folder(_entry("all", plain.name, embedding.name, modelfiles), fill)
+    return cache.folder(entry("all", plain.name, embedding.name, modelfiles), fill)
 
 
 def gguf_folder(builder: Program) -> Path:
@@ -56,7 +56,7 @@ def gguf_folder(builder: Program) -> Path:
             os.link(_weights_blob(plain, name), draft / f"{name}.gguf")
         os.link(_weights_blob(embedding, EMBEDDING_MODEL), draft / f"{EMBEDDING_MODEL}.gguf")
 
-    return cache.folder(_entry("gguf", plain.name, embedding.name, template), fill)
+    return cache.folder(entry("gguf", plain.name, embedding.name, template), fill)
 
 
 def _plain_store(builder: Program) -> Path:
@@ -65,9 +65,9 @@ def _plain_store(builder: Program) -> Path:
 
     def fill(draft: Path) -> None:
         modelfiles = {name: f'FROM "{download.fetch(files)}"\n{chat}' for name, files in WEIGHTS.items()}
-        _create(builder, draft, modelfiles, "--quantize", "q8_0")
+        create(builder, draft, modelfiles, "--quantize", "q8_0")
 
-    return cache.folder(_entry("plain", builder.build, WEIGHTS, chat), fill)
+    return cache.folder(entry("plain", builder.build, WEIGHTS, chat), fill)
 
 
 def _embedding_store(builder: Program) -> Path:
@@ -87,10 +87,10 @@ def _embedding_store(builder: Program) -> Path:
             raise LabError(f"cannot create {EMBEDDING_MODEL}: {answer.decode(errors='replace')}")
         _drop_unused_blobs(draft)
 
-    return cache.folder(_entry("embedding", builder.build, download.MINILM), fill)
+    return cache.folder(entry("embedding", builder.build, download.MINILM), fill)
 
 
-def _entry(kind: str, *inputs: object) -> Path:
+def entry(kind: str, *inputs: object) -> Path:
     return cache.root() / "models" / f"{kind}-{cache.fingerprint(*inputs)}"
 
 
@@ -99,7 +99,7 @@ def _serve_to_build(builder: Program, store: Path) -> AbstractContextManager[pro
     return serve_store(builder, store, {"OLLAMA_MODELS": str(store / "models")})
 
 
-def _create(builder: Program, store: Path, modelfiles: Mapping[str, str], *flags: str) -> None:
+def create(builder: Program, store: Path, modelfiles: Mapping[str, str], *flags: str) -> None:
     with _serve_to_build(builder, store) as server:
         home = server.log.parent
         env = {**processes.isolated_env(home), "OLLAMA_HOST": server.url}

@@ -15,7 +15,7 @@ from pathlib import Path
 from lab import LabError
 
 LOOPBACK = "127.0.0.1"
-PATIENCE_SECONDS = 120
+PATIENCE_SECONDS = 400  # vLLM takes minutes to start on a busy CPU
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
@@ -101,7 +101,7 @@ def _process_group() -> Iterator[int]:
 
 def isolated_env(home: Path) -> dict[str, str]:
     """This environment without the user's server settings or home."""
-    settings = ("OLLAMA_", "LLAMA_", "XDG_", "HF_")
+    settings = ("OLLAMA_", "LLAMA_", "VLLM_", "LITELLM_", "XDG_", "HF_")
     kept = {name: value for name, value in os.environ.items() if not name.startswith(settings)}
     return {**kept, "HOME": str(home)}
 

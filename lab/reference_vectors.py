@@ -40,7 +40,7 @@ def main() -> None:
         counts.append(len(tokens["input_ids"][0]))
     source = (
         f"{download.MINILM.repository} at {download.MINILM.revision}, "
-        f"transformers {transformers.__version__}, mean pooling, length 1; written by lab/reference_vectors.py"
+        f"transformers {transformers.__version__}, mean pooling, length 1; by lab/reference_vectors.py"
     )
     reference = {"source": source, "texts": TEXTS, "tokens": counts, "vectors": rows}
     OUT.write_text(json.dumps(reference, separators=(",", ":")) + "\n")

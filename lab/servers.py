@@ -7,8 +7,9 @@ with servers.llama_server(*servers.MAIN_FLAGS, "--api-key", "test-key") as serve
 import os
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
+from pathlib import Path
 
-from lab import LabError, models, processes, programs
+from lab import LabError, models, processes, programs, vision
 from lab.processes import Server
 
 _WEIGHTS = ("--model", "smollm2-135m.gguf")
@@ -52,9 +53,24 @@ def ollama(
 
 def llama_server(*flags: str, env: Mapping[str, str] | None = None) -> AbstractContextManager[Server]:
     """Run llama-server with `flags` in the folder of GGUF files, so that a model's path is its name."""
-    program = programs.llama_server()
-    folder = models.gguf_folder(programs.pinned_ollama())
+    return _llama_server_in(models.gguf_folder(programs.pinned_ollama()), *flags, env=env)
+
+
+def ollama_with_vision() -> AbstractContextManager[Server]:
+    program = programs.pinned_ollama()
+    return models.serve_store(program, vision.ollama_store(program), {})
+
+
+def llama_server_with_vision() -> AbstractContextManager[Server]:
+    files = ("--model", vision.WEIGHTS_FILE, "--mmproj", vision.PROJECTOR_FILE, "--alias", vision.MODEL)
+    settings = ("--ctx-size", "2048", "--parallel", "1", "--jinja", "--flash-attn", "off")  # faster on a CPU
+    return _llama_server_in(vision.gguf_folder(), *files, *settings)
+
+
+def _llama_server_in(
+    folder: Path, *flags: str, env: Mapping[str, str] | None = None
+) -> AbstractContextManager[Server]:
     port = processes.free_port()
     address = ("--host", processes.LOOPBACK, "--port", str(port))
-    command = [str(program.path), *address, "--threads", "1", "--offline", *flags]
+    command = [str(programs.llama_server().path), *address, "--threads", "1", "--offline", *flags]
     return processes.serving(command, port=port, health="/health", folder=folder, env=env or {})
