@@ -4,6 +4,7 @@ import gzip
 import http.client
 import io
 import random
+import re
 import unittest
 import zlib
 from itertools import pairwise
@@ -43,6 +44,7 @@ WELL_FORMED = {
 USABLE = {
     "early hints": b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n" + OK + SIZED,
     "space after chunked": OK + b"Transfer-Encoding: Chunked \r\n\r\n" + RIVER,
+    "separator for a reason": b"HTTP/1.1 200 \x1e\r\n" + SIZED,
     "much folding": OK + b"Warning: one\r\n" + b" more\r\n" * 100 + SIZED,
     "list of one length": OK + b"Content-Length: 5, 5\r\n\r\nriverbank",
 }
@@ -122,6 +124,10 @@ def _is_misread_by_http_client(data, read):
     with plain:
         try:
             plain.begin()
+        except http.client.BadStatusLine as error:
+            if re.search("[\x1c-\x1f]", error.line):  # it splits at these, and then cannot read the number
+                return True
+            raise
         except http.client.HTTPException as error:
             if "more than 100 headers" in str(error):  # it counts each line of a folded one
                 return True
