@@ -25,11 +25,11 @@ def parse_question(parser: ArgumentParser, words: list[str], commands: Sequence[
         first, *rest = arguments.question
         how_to_ask = f"To ask it as a question, write: adapters ask {one_line(first)}{' ...' if rest else ''}"
         if first in commands:
-            parser.error(f"put the command first (adapters {first} ...). {how_to_ask}")
+            parser.error(f"put the command first (adapters {first} ...).\n{how_to_ask}")
         # Other words make it a sentence, unless they are what a command would take.
         is_alone = all(word.endswith(".json") or os.path.isfile(word) for word in rest)
         if (is_alone or unknown) and (meant := _command_like(first, commands)):
-            parser.error(f"did you mean `adapters {meant}`? {how_to_ask}")
+            parser.error(f"did you mean `adapters {meant}`?\n{how_to_ask}")
     if unknown:
         parser.error(f"unrecognized arguments: {one_line(' '.join(unknown))}")
     arguments.question += words[split + 1 :]

@@ -53,7 +53,7 @@ def _replay(arguments: Namespace) -> int:
         raise ValueError(f"there is no {arguments.file}; to record it, add --record-from URL")
     replay = Replay(arguments.file)
     root = str(replay.recording.environment.get("root", ""))
-    if misses := _serve(replay, arguments.port, f"replaying {arguments.file}", root=root):
+    if misses := _serve(replay, arguments.port, f"replaying {arguments.file}", root=root).misses:
         _tell(f"requests that {arguments.file} lacks: {misses}")
     return 1 if misses else 0
 
@@ -72,14 +72,18 @@ def _record(arguments: Namespace) -> int:
         if root:
             recorder.environment["root"] = root
         doing = f"recording {address.url(root)} to {arguments.file}"
-        _serve(recorder, arguments.port, doing, address=address, root=root, timeout=arguments.timeout)
+        server = _serve(
+            recorder, arguments.port, doing, address=address, root=root, timeout=arguments.timeout
+        )
+        if not server.requests:
+            raise ValueError(f"no request was made to {server.url}, so {arguments.file} was not written")
     if recorder.is_saved:
-        _tell(f"saved {arguments.file}")
+        _tell(f"requests saved in {arguments.file}: {server.requests}")
     return 0 if recorder.is_saved else 1
 
 
-def _serve(transport: Transport, port: int, doing: str, **settings: Any) -> int:
-    """Serve until a signal comes, and return the number of misses."""
+def _serve(transport: Transport, port: int, doing: str, **settings: Any) -> WireServer:
+    """Serve until a signal comes."""
     try:
         server = WireServer(transport, port, tell=_tell, **settings)
     except OSError as error:
@@ -93,7 +97,9 @@ def _serve(transport: Transport, port: int, doing: str, **settings: Any) -> int:
         _tell(f"{doing}; Ctrl-C ends it")
         while not caught:
             time.sleep(0.05)
-    return server.misses
+    if caught[0] == signal.SIGINT and sys.stderr.isatty():
+        _tell("")  # the terminal has echoed ^C
+    return server
 
 
 def _tell(line: str) -> None:

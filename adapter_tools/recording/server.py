@@ -61,8 +61,8 @@ class WireServer(socketserver.ThreadingTCPServer):
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         self.transport, self.address, self.root, self.tell = transport, address, root, tell
         self.reply_seconds = timeout
-        #: How many requests the recording lacked.
-        self.misses = 0
+        #: How many requests were passed to the transport, and how many of them a recording lacked.
+        self.requests = self.misses = 0
         self._under_way = 0
         self._changed = threading.Condition()
 
@@ -79,6 +79,7 @@ class WireServer(socketserver.ThreadingTCPServer):
     @contextmanager
     def exchange(self) -> Iterator[None]:
         with self._changed:
+            self.requests += 1
             self._under_way += 1
         try:
             yield

@@ -12,6 +12,7 @@ import record_wire
 from adapter_tools import wire_file
 from adapter_tools.report import make_report
 from lab import servers
+from lab.models import EMBEDDING_MODEL
 from tests.support import evidence
 from tests.support.live import ANTHROPIC, APIS, CALLER, PLAIN, QUESTION, WEATHER, LiveCase, on_ollama
 from tests.support.serving import ROOT, Serving
@@ -39,6 +40,7 @@ def with_ollama_sdk(url):
     others = (
         missing,
         client.list(),
+        client.embed(EMBEDDING_MODEL, ["a cat", "a dog"]),
         client.show(PLAIN),
         list(client.generate(prompt="Hi", stream=True, **asked)),
     )
@@ -57,7 +59,8 @@ def with_openai_sdk(url):
         calling = {"model": CALLER, "tools": tools, "temperature": 0, "max_tokens": 60}
         turns.append(message := create(messages=turns, **calling).choices[0].message)
         turns.append({"role": "tool", "tool_call_id": message.tool_calls[0].id, "content": "17 degrees"})
-        others = create(messages=turns, **calling), client.models.list().data
+        vectors = client.embeddings.create(model=EMBEDDING_MODEL, input=["a cat", "a dog"])
+        others = create(messages=turns, **calling), client.models.list().data, vectors
     streamed = "".join(each.choices[0].delta.content or "" for each in chunks)
     return whole.choices[0].message.content, streamed, whole, chunks, others
 
@@ -131,7 +134,7 @@ class Serve(LiveCase, evidence.FileTest):
 
     @needs("openai")
     def test_an_application_on_the_openai_sdk_passes_its_tests_with_ollama_stopped(self):
-        folder = shutil.copytree(ROOT / "examples" / "testing", self.folder / "app")
+        folder = shutil.copytree(ROOT / "examples" / "testing" / "openai_app", self.folder / "app")
 
         def run_tests(*words):
             with Serving(self.folder / "app.json", *words) as serving:

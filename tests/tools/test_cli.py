@@ -119,7 +119,7 @@ class Asking(CommandTest):
 class Commands(CommandTest):
     def test_a_command_or_a_slip_of_one_never_goes_to_a_model(self):
         for words, advice in (
-            ("model", "adapters models.*adapters ask model"),
+            ("model", "adapters models.*\n.*adapters ask model"),
             ("-m m Models", "adapters models"),
             ("dif old.json new.json", "adapters diff"),
             ("reprot --out x", "adapters report"),

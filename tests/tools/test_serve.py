@@ -224,6 +224,11 @@ class Serve(evidence.FileTest):
         self.assertEqual((idle.status, cut_off.status, self.path.read_bytes()), (1, 1, before))
         self.assertRegex(idle.said + cut_off.said, "(?s)no request was made.*no server was reached")
 
+    def test_no_traffic_makes_no_file(self):
+        with self.recording() as idle:
+            pass
+        self.assertEqual((idle.status, self.path.exists()), (1, False))
+
     def test_a_bad_start_is_one_line(self):
         notes, taken = self.file({"my": "notes"}), self.server.port
         for words, cause in (

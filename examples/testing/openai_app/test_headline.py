@@ -7,22 +7,19 @@ OPENAI_BASE_URL=http://127.0.0.1:8000/v1 OPENAI_API_KEY=none python3 test_headli
 import os
 import unittest
 
+import openai
+from headline import headline, is_ready
+
 
 @unittest.skipUnless(os.environ.get("OPENAI_BASE_URL"), "set OPENAI_BASE_URL to what `serve` prints")
 class HeadlineTest(unittest.TestCase):
     def setUp(self):
-        import openai
-
         self.client = self.enterContext(openai.OpenAI())
 
     def test_the_model_is_there(self):
-        from headline import is_ready
-
         self.assertTrue(is_ready(self.client))
 
     def test_a_headline_arrives_in_pieces(self):
-        from headline import headline
-
         pieces = list(headline(self.client, "The bridge over the river reopened on Monday."))
         self.assertGreater(len(pieces), 2)
         self.assertIn("bridge", "".join(pieces).lower())
