@@ -187,6 +187,21 @@ class History(CommandTest):
         self.assertEqual(self.ask("Next")[0], 0)
         self.assertEqual(json.loads(self.file.read_bytes())[:-2], earlier)
 
+    def test_turns_as_the_sdks_write_them_go_to_any_format(self):
+        call = {"id": "a", "type": "function", "function": {"name": "f", "arguments": '{"n": 1}'}}
+        earlier = [
+            {"role": "developer", "content": [{"type": "text", "text": "Brief"}]},
+            {"role": "user", "content": "One"},
+            {"role": "assistant", "content": None, "refusal": None, "tool_calls": [call]},
+            {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "a", "content": "Fog"}]},
+            {"role": "assistant", "content": [{"type": "text", "text": "Foggy", "citations": None}]},
+        ]
+        for api in ADAPTERS:
+            self.file.write_text(json.dumps(earlier))
+            self.assertEqual(self.ask("--api", api, "-s", "Brief", "Next")[0], 0, api)
+            self.assertRegex(json.dumps(self.sent()["messages"]), "One.*Fog.*Foggy.*Next")
+            self.assertEqual(json.loads(self.file.read_bytes())[:-2], earlier)
+
     def test_any_failure_leaves_the_file(self):
         for text, words, cause in (
             ('{"messages": []}', [], "list of turns"),
