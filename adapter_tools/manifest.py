@@ -31,7 +31,7 @@ _KEYS: dict[str, tuple[type, ...]] = {
     "probes": (dict,),
 }
 # Every format has these, so `Adapter.carries` does not list them.
-_ALWAYS_MAPPED = ("max_tokens", "temperature", "stream", "model_name", "context_overflow")
+_ALWAYS_MAPPED = ("max_tokens", "temperature", "stream", "model_name", "context_overflow", "context_guard")
 
 Problem = Literal["unsupported", "unknown", "stale"]
 

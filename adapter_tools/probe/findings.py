@@ -19,3 +19,7 @@ class Manifest(NamedTuple):
     provenance: Provenance
     observed_at: str
     probes: Mapping[str, Finding]
+
+
+def effect(shown: object, evidence: str) -> Finding:
+    return Finding("supported" if shown else "ignored", evidence)

@@ -15,15 +15,18 @@ from adapter_wire.profiles import NATIVE
 from adapter_wire.server_errors import error_in, read_error
 from adapters import Adapter, AdapterError, ChatRequest, result, validate
 
-from ..cases import is_crash
+from ..cases import Case, Ending, ask, is_crash
+from .comparing import Spread, spread
 
 # Many continuations are about as likely as each other, so any change to the sampler shows in a few tokens.
-_OPEN_ENDED = ChatRequest("Invent a strange sentence out of thirty random, unrelated words.", 20)
+OPEN_QUESTION = "Invent a strange sentence out of thirty random, unrelated words."
+_OPEN_ENDED = ChatRequest(OPEN_QUESTION, 20)
+# Its answer is over a small limit, and still ends soon on a server that ignores the limit.
+SHORT_QUESTION = (("system", "Answer in one short sentence."), ("user", "What does HTTP stand for?"))
 # What a plain request may have to do without, on a server that rejects these fields.
 _CONCESSIONS: tuple[dict[str, Any], ...] = ({}, {"think": None}, {"think": None, "temperature": None})
 _REFUSALS = ("invalid_request", "unsupported", "context_overflow")
 _THINKING_ALLOWANCE = 1024
-_REPEATS = 3
 _T = TypeVar("_T")
 
 
@@ -54,6 +57,8 @@ class ProbeReply(NamedTuple):
     #: The parsed body of a whole reply, and the number of events in a stream.
     document: Any
     events: int
+    #: In how many pieces its text and thinking came.
+    pieces: int
 
     @property
     def output(self) -> str:
@@ -89,12 +94,6 @@ def with_control(send_control: Callable[[], object] | None) -> Iterator[None]:
             with control():
                 send_control()
         raise FieldRefused(refusal.error) from None
-
-
-def repeats(ask: Callable[[], str]) -> bool:
-    """Whether a few replies are all equal. It stops asking at the first that is not."""
-    first = ask()
-    return all(ask() == first for _ in range(_REPEATS - 1))
 
 
 class ProbeSession:
@@ -185,8 +184,10 @@ class ProbeSession:
             message = "the reply stopped before the server marked its end"
             raise AdapterError("protocol", message, reason="incomplete", status=200)
         text, thinking, called = "".join(reply.text), "".join(reply.thinking), (c.name for c in reply.calls)
-        at_limit = _is_limit(reply.finish)
-        return ProbeReply(text, thinking, tuple(called), at_limit, *reply.token_counts(), document, events)
+        at_limit, pieces = _is_limit(reply.finish), len(reply.text) + len(reply.thinking)
+        return ProbeReply(
+            text, thinking, tuple(called), at_limit, *reply.token_counts(), document, events, pieces
+        )
 
     def _post(self, path: str, fields: Mapping[str, Any]) -> Any:
         response = self.adapter.send(path, {"model": self.model, **fields})
@@ -201,17 +202,25 @@ class ProbeSession:
         changes["max_tokens"] = 1
         self.ask(**changes)
 
-    def _repeats(self, temperature: float) -> bool:
-        return repeats(lambda: self.attempt({"temperature": temperature}, temperature=None).output)
+    def call(self, **changes: Any) -> Ending:
+        """The plain request with these changes as an application would send it, with the adapter's guards."""
+        return ask(self.adapter, self.model, Case(replace(self._plain, **changes)))
+
+    def build_on(self, probe: str) -> None:
+        if (state := self.states.get(probe)) in ("ignored", "rejected"):
+            raise Undecided(f"it needs {probe}, which is {state}")
+
+    def spread_at(self, temperature: float) -> Spread:
+        return spread(lambda: self.attempt({"temperature": temperature}, temperature=None).output)
 
     @cached_property
     def is_repeatable(self) -> bool:
         self.warm()
-        return self._repeats(0.0)
+        return self.spread_at(0.0) == "same"
 
     @cached_property
     def is_random(self) -> bool:
-        return not self._repeats(1.0)
+        return self.spread_at(1.0) == "scattered"
 
 
 def _document(body: bytes) -> Any:
