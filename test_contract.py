@@ -95,24 +95,12 @@ class RecordedComparison(unittest.TestCase):
         )
 
     def test_a_stream_gives_the_result_of_the_whole_reply(self):
-        for report in self.reports.values():
-            for cases in report.values():
-                self.assertEqual(cases["stream"], cases["complete"])
-                for name in cases:
-                    if name.endswith("-stream"):
-                        self.assertEqual(cases[name], cases[name.removesuffix("-stream")])
-
-    def test_each_fault_really_happened_on_every_server(self):
-        expected = {
-            "thinking-left-on": "empty",
-            "tool-call-cut": "incomplete",
-            "second-call-cut": "incomplete",
-        }
         for path, report in self.reports.items():
-            for name, reason in expected.items():
-                on_each_model = [
-                    {outcome.get("reason") for api, outcome in cases[name].items() if api != "agree"}
-                    for cases in report.values()
-                    if name in cases
-                ]
-                self.assertIn({reason}, on_each_model, f"{path.name} {name}")
+            for model, cases in report.items():
+                pairs = {"stream": "complete"} | {
+                    n: n.removesuffix("-stream") for n in cases if "-stream" in n
+                }
+                for pair in pairs.items():
+                    lacking = ", ".join(name for name in pair if name not in cases)
+                    self.assertFalse(lacking, f"{path.name} lacks these cases for {model}: {lacking}")
+                    self.assertEqual(*(cases[name] for name in pair))

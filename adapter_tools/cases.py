@@ -24,6 +24,8 @@ class Case(NamedTuple):
     model: str | None = None
     #: No answer to it fits in its max_tokens.
     must_be_cut: bool = False
+    #: Its question is there to get a tool call.
+    must_call: bool = False
 
 
 WEATHER = Tool(
@@ -52,6 +54,8 @@ _ROUND = (
     _CALL.reply("17 degrees and foggy"),
 )
 _SCHEMA = ChatRequest("Ada is 36. Give her name and age as JSON.", 100, schema=PERSON)
+# The adapter is right to report a server that rejects the choice, or a model that does not keep to it.
+_FORCED = ("result", "unsupported", "invalid_output", "incomplete")
 
 INTERRUPTED = "stream-killed"
 CASES = {
@@ -63,6 +67,7 @@ CASES = {
     "stream": Case(_ASK, stream=True),
     "stop": Case(replace(_ASK, stop=(" for",))),
     "seed": Case(replace(_ASK, temperature=0.8, seed=7)),
+    "top-p": Case(replace(_ASK, top_p=0.5)),
     "schema": Case(_SCHEMA),
     "image": Case(
         ChatRequest([Message("user", "What colour is this?", images=(RED_PIXEL,))], 16),
@@ -70,14 +75,18 @@ CASES = {
     ),
     "thinking": Case(_CAPITAL, needs="think"),
     "thinking-stream": Case(_CAPITAL, stream=True, needs="think"),
-    "tool-call": Case(_ONE_CALL, needs="tools"),
-    "tool-call-stream": Case(_ONE_CALL, stream=True, needs="tools"),
-    "two-tool-calls": Case(_TWO_CALLS, needs="tools"),
-    "two-tool-calls-stream": Case(_TWO_CALLS, stream=True, needs="tools"),
+    "tool-call": Case(_ONE_CALL, needs="tools", must_call=True),
+    "tool-call-stream": Case(_ONE_CALL, stream=True, needs="tools", must_call=True),
+    "two-tool-calls": Case(_TWO_CALLS, needs="tools", must_call=True),
+    "two-tool-calls-stream": Case(_TWO_CALLS, stream=True, needs="tools", must_call=True),
+    "tool-required": Case(replace(_ONE_CALL, tool_choice="required"), _FORCED, needs="tools"),
+    "tool-named": Case(replace(_ONE_CALL, tool_choice=WEATHER.name), _FORCED, needs="tools"),
     "tool-result": Case(replace(_ONE_CALL, messages=_ROUND), needs="tools"),
     # These limits fall inside the first and the second call of the lab's model. Others may be done by then.
     "tool-call-cut": Case(replace(_ONE_CALL, max_tokens=22), ("incomplete", "result"), needs="tools"),
     "second-call-cut": Case(replace(_TWO_CALLS, max_tokens=50), ("incomplete", "result"), needs="tools"),
+    # It loads the model with another context, so it comes after the rest.
+    "context": Case(replace(_ASK, context_tokens=2048)),
     INTERRUPTED: Case(
         ChatRequest("Write a long story about a dragon.", 400),
         ("server_error", "incomplete", "cut"),
@@ -107,6 +116,13 @@ def escaped_limit(name: str, ending: Ending) -> bool:
     if ending.output_tokens is None and ending.finish == "stop":
         return True
     return over_limit(ending.output_tokens or len(ending.text.split()), CASES[name].request.max_tokens)
+
+
+def lacks_call(name: str, ending: Ending) -> bool:
+    """Whether a case that is there to get a tool call got an answer with none."""
+    return (
+        name in CASES and CASES[name].must_call and isinstance(ending, ChatResult) and not ending.tool_calls
+    )
 
 
 def is_not_served(ending: Ending) -> bool:

@@ -13,6 +13,7 @@ from . import manifest, wire_file
 from .cases import Ending, escaped_limit
 from .files import StrPath, read_json
 from .manifest import Manifest
+from .names import check_known, plain_model
 from .probe.catalogue import is_good
 from .probe.findings import Finding
 from .provenance import Recorded, moved
@@ -36,6 +37,20 @@ class Change(NamedTuple):
     name: str
     old: str
     new: str
+    #: What the new file says of it: a probe's evidence, or a case's error.
+    why: str = ""
+
+
+class Narrowing(NamedTuple):
+    """What to compare. A part that is empty leaves everything in."""
+
+    models: Sequence[str] = ()
+    apis: Sequence[str] = ()
+    #: Probes or cases.
+    names: Sequence[str] = ()
+
+
+_EVERYTHING = Narrowing()
 
 
 class Diff(NamedTuple):
@@ -48,25 +63,54 @@ class Diff(NamedTuple):
         return [change for change in self.changes if change.kind == "REGRESSION"]
 
 
-def of_files(old: StrPath, new: StrPath) -> Diff:
+def of_files(old: StrPath, new: StrPath, only: Narrowing = _EVERYTHING) -> Diff:
     """The first file says which kind both must be."""
     before, after = read_json(old), read_json(new)
     if dig(before, "manifests") is not None:
-        return of_manifests(manifest.from_document(before, old), manifest.from_document(after, new))
+        return of_manifests(manifest.from_document(before, old), manifest.from_document(after, new), only)
     recordings = wire_file.from_document(before, old), wire_file.from_document(after, new)
     for path, recording in zip((old, new), recordings, strict=True):
         if not recording.rows:
             raise ValueError(f"{path} has no exchanges to compare")
-    return of_recordings(*recordings)
+    return of_recordings(*recordings, only=only)
 
 
-def of_manifests(old: Sequence[Manifest], new: Sequence[Manifest]) -> Diff:
-    return _compare(_probes(old), _probes(new), _probe_moves, lambda name, found: is_good(name, found.state))
+def of_manifests(old: Sequence[Manifest], new: Sequence[Manifest], only: Narrowing = _EVERYTHING) -> Diff:
+    sides = _narrowed(_probes(old), _probes(new), only, "probe")
+    return _compare(
+        *sides, _probe_moves, lambda name, found: is_good(name, found.state), lambda found: found.evidence
+    )
 
 
-def of_recordings(old: Recording, new: Recording, formats: Sequence[type[Adapter]] = ()) -> Diff:
-    sides = _cases(Player(old, formats)), _cases(Player(new, formats))
-    return _compare(*sides, _case_moves, lambda _, played: is_expected(*played))
+def of_recordings(
+    old: Recording, new: Recording, formats: Sequence[type[Adapter]] = (), only: Narrowing = _EVERYTHING
+) -> Diff:
+    sides = _narrowed(_cases(Player(old, formats)), _cases(Player(new, formats)), only, "case")
+    return _compare(*sides, _case_moves, lambda _, played: is_expected(*played), _error_message)
+
+
+def _narrowed(old: Side[Item], new: Side[Item], only: Narrowing, noun: str) -> tuple[Side[Item], Side[Item]]:
+    """The two sides, paired and without what was not asked for."""
+    models = [plain_model(model) for model in only.models]
+    check_known("model", models, (model for model, _ in (*old, *new)))
+    check_known("format", only.apis, (api for _, api in (*old, *new)))
+    check_known(noun, only.names, (name for _, items in (*old.values(), *new.values()) for name in items))
+    old_models, new_models = ({model for model, _ in side} for side in (old, new))
+    if len(old_models) == len(new_models) == 1:  # one model against another
+        old, models = {(min(new_models), api): measured for (_, api), measured in old.items()}, []
+    if not old.keys() & new.keys():
+        raise ValueError(
+            "the files have no model and format in common; to compare two models, give one in each"
+        )
+    kept: tuple[Side[Item], Side[Item]] = {}, {}
+    for side, own in zip((old, new), kept, strict=True):
+        for (model, api), (provenance, items) in side.items():
+            chosen = {name: item for name, item in items.items() if name in (only.names or items)}
+            if model in (models or [model]) and api in (only.apis or [api]) and (chosen or not only.names):
+                own[model, api] = provenance, chosen
+    if not any(kept):
+        raise ValueError(f"neither file has that model, format and {noun} together")
+    return kept
 
 
 def _compare(
@@ -74,14 +118,8 @@ def _compare(
     new: Side[Item],
     moves: Callable[[str, Item, Item], Iterable[Move]],
     was_good: Callable[[str, Item], bool],
+    explain: Callable[[Item], str],
 ) -> Diff:
-    old_models, new_models = ({model for model, _ in side} for side in (old, new))
-    if len(old_models) == len(new_models) == 1:  # one model against another
-        old = {(min(new_models), api): measured for (_, api), measured in old.items()}
-    if not old.keys() & new.keys():
-        raise ValueError(
-            "the files have no model and format in common; to compare two models, give one in each"
-        )
     parts: dict[str, None] = {}
     changes = []
     for key in old | new:
@@ -101,7 +139,8 @@ def _compare(
                 found = [("REGRESSION" if was_good(name, before[name]) else "changed", "present", "absent")]
             else:
                 found = moves(name, before[name], after[name])
-            changes += [Change(kind, *key, name, first, second) for kind, first, second in found]
+            why = explain(after[name]) if name in after else ""
+            changes += [Change(kind, *key, name, first, second, why) for kind, first, second in found]
     return Diff(list(parts), changes)
 
 
@@ -112,7 +151,7 @@ def _kind(was_good: bool, is_now_good: bool) -> Kind:
 def _probes(manifests: Sequence[Manifest]) -> Side[Finding]:
     side: Side[Finding] = {}
     for provenance, _, probes in manifests:
-        if (key := (provenance.model, provenance.api)) in side:
+        if (key := (plain_model(provenance.model), provenance.api)) in side:
             raise ValueError(f"one file has two manifests for {' on '.join(key)}; keep one to compare")
         side[key] = provenance, probes
     return side
@@ -126,8 +165,9 @@ def _probe_moves(name: str, old: Finding, new: Finding) -> Iterator[Move]:
 def _cases(player: Player) -> Side[tuple[Entry, Ending]]:
     recorded = Recorded(player)
     found: dict[tuple[str, str], tuple[Provenance, dict[str, tuple[Entry, Ending]]]] = {}
-    for entry, name in named_entries(player.entries()):
-        _, cases = found.setdefault((entry["model"], entry["adapter"]), (recorded.of(entry), {}))
+    plain = named_entries(entry | {"model": plain_model(entry["model"])} for entry in player.entries())
+    for entry, (labels, name) in zip(player.entries(), plain, strict=True):
+        _, cases = found.setdefault((labels["model"], labels["adapter"]), (recorded.of(entry), {}))
         cases[name] = entry, player.ending(entry)
     return dict(found)
 
@@ -147,6 +187,10 @@ def _case_moves(name: str, old: tuple[Entry, Ending], new: tuple[Entry, Ending])
         if kind == "changed" and {was, now} == {"result", "unsupported"}:  # a case may allow either
             kind = _kind(was == "result", now == "result")
         yield kind, was, now
+
+
+def _error_message(played: tuple[Entry, Ending]) -> str:
+    return played[1].message if isinstance(played[1], AdapterError) else ""
 
 
 def _summary(ending: Ending) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from difflib import get_close_matches
 from typing import Any, Literal, get_args
 
 from adapter_wire.features import OPTIONAL_FIELDS, Feature
@@ -13,9 +12,12 @@ from adapters import Adapter, Provenance
 
 from . import provenance
 from .files import StrPath, check_kind, read_json, write_json
+from .names import plain_model, suggestion
 from .probe.catalogue import PROBES, is_good
 from .probe.findings import Finding, State
 from .probe.findings import Manifest as Manifest
+from .provenance import NOTHING_STATED, Stated
+from .traces import Traces
 
 FORMAT_VERSION = 1
 _TEXT_OR_NULL = (str, type(None))
@@ -50,25 +52,31 @@ class CapabilityError(Exception):
 
 
 def require(
-    adapter: Adapter, model: str, path: StrPath, *features: str, allow_unidentified: bool = False
+    adapter: Adapter,
+    model: str,
+    path: StrPath,
+    *features: str,
+    allow_unidentified: bool = False,
+    stated: Stated = NOTHING_STATED,
 ) -> Manifest:
     """Check that the live server is one that `path` measured, and that it has `features` (probe names).
 
-    It makes look-ups only. `allow_unidentified` accepts a server that gives no version or digest.
+    It makes look-ups only. `allow_unidentified` accepts a server that gives no version or digest,
+    and `stated` supplies them.
     """
     manifests = load(path)
-    live = provenance.live(adapter, model)
+    live = provenance.live(adapter, model, stated)
     manifest = find(manifests, live)
     if manifest is None:
         message = f"{path} has no manifest for {live.model} on {live.api}; run `adapters probe`"
         raise CapabilityError("unknown", message, features)
     if (absent := provenance.missing(live)) and not allow_unidentified:
         message = f"the server gives no {' or '.join(absent)}, so a change to it cannot be seen"
-        raise CapabilityError("unknown", f"{message}; pass allow_unidentified=True to accept that", absent)
+        raise CapabilityError("unknown", f"{message}; pass stated=, or allow_unidentified=True", absent)
     profile = adapter.describe(model).profile
     for name in features:
         # What the contract has no field for can still be sent through `extra` or `send`.
-        is_field = _feature(name).partition(".")[0] in OPTIONAL_FIELDS and name in PROBES
+        is_field = feature_of(name).partition(".")[0] in OPTIONAL_FIELDS and name in PROBES
         if is_field and (why := unmapped(type(adapter), profile, name)):
             raise CapabilityError("unsupported", why, [name])
     check(manifest, features)
@@ -77,7 +85,8 @@ def require(
 
 def find(manifests: Iterable[Manifest], wanted: Provenance) -> Manifest | None:
     """The manifests for exactly `wanted`, as one. Raises if its format and model have only others."""
-    alike = [m for m in manifests if (m.provenance.api, m.provenance.model) == (wanted.api, wanted.model)]
+    subject = wanted.api, plain_model(wanted.model)
+    alike = [m for m in manifests if (m.provenance.api, plain_model(m.provenance.model)) == subject]
     alike.sort(key=lambda manifest: manifest.observed_at)
     nearest = min(reversed(alike), key=lambda m: len(provenance.moved(m.provenance, wanted)), default=None)
     if nearest is not None and (changes := provenance.moved(nearest.provenance, wanted)):
@@ -85,7 +94,7 @@ def find(manifests: Iterable[Manifest], wanted: Provenance) -> Manifest | None:
             f"since the manifest of {nearest.observed_at}: {', '.join(changes)}; run `adapters probe` again"
         )
         raise CapabilityError("stale", message, [change.partition(" ")[0] for change in changes])
-    return nearest and _merged([each for each in alike if each.provenance == wanted])
+    return nearest and _merged([each for each in alike if not provenance.moved(each.provenance, wanted)])
 
 
 def _merged(manifests: Sequence[Manifest]) -> Manifest:
@@ -103,12 +112,16 @@ def check(manifest: Manifest, names: Iterable[str]) -> None:
     """Raise unless each of `names` is in a good state. What is known to be lacking is reported first."""
     problems: dict[Problem, dict[str, str]] = {"unsupported": {}, "unknown": {}}
     for name in names:
+        other = PROBES[name].stand_in if name in PROBES else None
+        if other and other in manifest.probes and is_good(other, manifest.probes[other].state):
+            continue
         if (finding := manifest.probes.get(name)) is None:
-            meant = [] if name in PROBES else get_close_matches(name, PROBES, 1)
-            problems["unknown"][name] = f"{name} was never probed" + "".join(f" (try {m})" for m in meant)
+            problems["unknown"][name] = f"{name} was never probed{suggestion(name, PROBES)}"
         elif not is_good(name, finding.state):
             problem: Problem = "unknown" if finding.state == "unknown" else "unsupported"
             problems[problem][name] = f"{name} is {finding.state} ({finding.evidence})"
+            if other and other not in manifest.probes:
+                problems[problem][name] += f", and {other}, which would do as well, was never probed"
     for problem, found in problems.items():
         if found:
             raise CapabilityError(problem, "; ".join(found.values()), list(found))
@@ -116,20 +129,23 @@ def check(manifest: Manifest, names: Iterable[str]) -> None:
 
 def unmapped(format: type[Adapter], profile: Profile, name: str) -> str | None:
     """Why this format would not carry the capability `name` to this server, or None if it would."""
-    dialect, spelled = profile.dialect(format.name), _feature(name)
+    dialect, spelled = profile.dialect(format.name), feature_of(name)
+    dropped = f"{format.name} does not map {name}: it writes the same request with it and without"
     if name in (*_ALWAYS_MAPPED, dialect.limit_field) or (name == "stream_usage" and dialect.stream_usage):
-        return None
+        return dropped if Traces(format, profile).is_dropped(spelled) else None
     field = spelled.partition(".")[0] if name in PROBES else spelled
     if field not in format.carries:
-        return f"{format.name} does not map {name}"
+        return f"{format.name} does not map {name}{suggestion(name, PROBES)}"
     if field not in OPTIONAL_FIELDS:  # a format's own name for something, of which no profile knows
         return None
     offer = profile.offer(format.name, format.carries)
-    refusal = offer.refusal(Feature(spelled)) or offer.refusal(Feature(field))
-    return refusal and f"{format.name} does not map {name}: {refusal}"
+    if refusal := offer.refusal(Feature(spelled)) or offer.refusal(Feature(field)):
+        return f"{format.name} does not map {name}: {refusal}"
+    return dropped if Traces(format, profile).is_dropped(spelled) else None
 
 
-def _feature(name: str) -> str:
+def feature_of(name: str) -> str:
+    """What an adapter must carry for the probe `name` to be of use."""
     return (PROBES[name].feature if name in PROBES else None) or name
 
 

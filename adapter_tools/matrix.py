@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from adapter_wire.redaction import one_line
 
 from .manifest import Manifest
+from .names import plain_model
 from .probe.catalogue import PROBES, is_good
 
 # What could start markup or a link. An underscore inside a word cannot.
@@ -16,12 +17,16 @@ _MARKUP = r"[\\`*\[\]<>|&~$@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\."
 
 def markdown(manifests: Sequence[Manifest], names: Sequence[str] = ()) -> str:
     labels = column_labels(manifests)
-    models = {manifest.provenance.model for manifest in manifests}
+    models = {plain_model(manifest.provenance.model) for manifest in manifests}
     corner = models.pop() if len(models) == 1 else ""
     header = [corner or "Probe", *(" ".join(parts[:3] + parts[4:] if corner else parts) for parts in labels)]
     rows = [header, ["---"] * len(header), *rows_of(manifests, names)]
-    escaped = ([re.sub(_MARKUP, r"\\\g<0>", one_line(cell), flags=re.I) for cell in row] for row in rows)
-    return "\n".join(f"| {' | '.join(row)} |" for row in escaped)
+    return "\n".join(f"| {' | '.join(map(as_text, row))} |" for row in rows)
+
+
+def as_text(text: str) -> str:
+    """On one line, and with nothing that Markdown would act on."""
+    return re.sub(_MARKUP, r"\\\g<0>", one_line(text), flags=re.I)
 
 
 def column_labels(manifests: Sequence[Manifest]) -> list[tuple[str, ...]]:
@@ -31,7 +36,7 @@ def column_labels(manifests: Sequence[Manifest]) -> list[tuple[str, ...]]:
             p.server,
             p.server_version or "?",
             p.api.removeprefix("ollama-").removesuffix("-compatible"),
-            p.model,
+            plain_model(p.model),
         )
         for p, _, _ in manifests
     ]

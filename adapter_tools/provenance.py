@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
+from adapter_wire.json_text import dig
 from adapters import Adapter, AdapterError, Provenance, __version__
 
+from .names import plain_model
 from .recording.player import Player
 from .recording.replay import UNRECORDED_VERSION, ReplayMiss
 from .wire_file import Entry
 
+_STATED = "stated:"
 _ROOT = r"(?:[A-Za-z]:[\\/]|\\\\|~?/(?!v1/|api/))"
 # A path runs to its closing quote if it has one, as it may hold spaces.
 _PLACE = rf"""(?<=["'`]){_ROOT}[^"'`\n]+|\b\w+://[^\s"'`]+|(?<![\w./]){_ROOT}[^\s"'`]+"""
@@ -28,9 +32,38 @@ def model_label(model: str) -> str:
     return re.split(r"[/\\]", model.rstrip("/\\"))[-1] if re.match(_ROOT, model) else model
 
 
-def live(adapter: Adapter, model: str) -> Provenance:
+class Stated(NamedTuple):
+    """What a user says of a server that does not say it. It is marked, so it never equals what one says."""
+
+    server_version: str | None = None
+    digest: str | None = None
+
+    def fill(self, found: Provenance) -> Provenance:
+        for part, value in self._asdict().items():
+            if value is None:
+                continue
+            if not value.strip():
+                raise ValueError(f"the stated {part} is blank")
+            if (given := getattr(found, part)) not in (None, _STATED + value):
+                raise ValueError(f"the {part} is known to be {given}, so it cannot be stated as {value}")
+            found = found._replace(**{part: _STATED + value})
+        return found
+
+    def check_models(self, models: Iterable[str]) -> None:
+        if self.digest is not None and len(set(map(plain_model, models))) > 1:
+            raise ValueError("a stated digest is one model's, so choose one model")
+
+
+NOTHING_STATED = Stated()
+
+
+def stated_parts(provenance: Provenance) -> list[str]:
+    return [part for part in Stated._fields if str(getattr(provenance, part)).startswith(_STATED)]
+
+
+def live(adapter: Adapter, model: str, stated: Stated = NOTHING_STATED) -> Provenance:
     """What stands behind `model` now, as a manifest spells it."""
-    return adapter.provenance(model)._replace(model=model_label(model))
+    return stated.fill(adapter.provenance(model)._replace(model=model_label(model)))
 
 
 def missing(provenance: Provenance) -> list[str]:
@@ -42,7 +75,7 @@ def moved(old: Provenance, new: Provenance) -> list[str]:
     return [
         f"{name} {_short(before, after)} -> {_short(after, before)}"
         for name, before, after in zip(Provenance._fields, old, new, strict=True)
-        if before != after
+        if before != after and not (name == "model" and plain_model(old.model) == plain_model(new.model))
     ]
 
 
@@ -62,7 +95,8 @@ class Recorded:
     def of(self, entry: Entry) -> Provenance:
         environment, api, model = self._player.recording.environment, entry["adapter"], entry["model"]
         server = _text(environment.get("server")) or ("ollama" if "ollama" in environment else None)
-        digest = environment.get("digests", {}).get(model)
+        digests, plain = environment.get("digests", {}), plain_model(model)
+        digest = digests.get(model) or digests.get(plain) or digests.get(f"{plain}:latest")
         parts = server, _text(environment.get(server or "")), _text(digest)
         if server not in environment:  # a user's Recorder leaves this to the look-ups that it saw
             parts = self._looked_up(api, model)
@@ -72,7 +106,8 @@ class Recorded:
             mapping = self._player.formats[api].mapping_version
         mapping = mapping if type(mapping) is int else None
         found: Any = (api, *parts[:2], model_label(model), parts[2], release, mapping)
-        return Provenance(*found)
+        stated = Stated(*(_text(dig(environment, "stated", part)) for part in Stated._fields))
+        return stated.fill(Provenance(*found))
 
     def _look_up(self, api: str, model: str) -> tuple[str | None, str | None, str | None]:
         recording, formats = self._player.recording, self._player.formats.values()

@@ -11,7 +11,9 @@ from adapters import ADAPTERS, Adapter, AdapterError
 from . import provenance
 from .cases import CASES, INTERRUPTED, Case, Ending, ask, is_crash, is_not_served
 from .files import StrPath
+from .names import check_known
 from .progress import Progress, silent
+from .provenance import NOTHING_STATED, Stated
 from .recording import Recorder
 
 _OUTAGES = ("unreachable", "tls", "cut", "timeout", "auth", "rate_limited", "unavailable", "wrong_path")
@@ -24,6 +26,7 @@ def record(
     *,
     cases: Sequence[str] = (),
     interrupt: Sequence[str] = (),
+    stated: Stated = NOTHING_STATED,
     progress: Progress = silent,
     not_served: Callable[[str], None] = silent,
     crashed: Callable[[str], None] = silent,
@@ -35,6 +38,8 @@ def record(
     `not_served` is told each format that the server turns out to lack, and `crashed` each case that it
     answers with a 500 while a plain request works. Returns the number of rows.
     """
+    check_known("case", cases, CASES)
+    stated.check_models(models)
     if INTERRUPTED in cases and not interrupt:
         raise ValueError(f"the case {INTERRUPTED} needs --interrupt COMMAND")
     recorder = Recorder(path)
@@ -47,6 +52,9 @@ def record(
             first.server: first.server_version,
             "digests": digests,
         }
+        if stated != NOTHING_STATED:
+            stated.fill(first)  # it raises if the server gives what is stated
+            recorder.environment["stated"] = stated._asdict()
         steps = list(_steps(direct, list(digests), cases, bool(formats), bool(interrupt)))
         if not steps:
             raise ValueError(f"{', '.join(models)} cannot chat, so there is nothing to record")

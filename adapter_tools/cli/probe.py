@@ -13,17 +13,17 @@ from ..probe.catalogue import PROBES
 from ..probe.measuring import NotServed, measure, probes_for
 from . import matrix
 from .options import add_server_options, choose_model, settings_of
+from .stating import add_stating_options, stated_in
 from .terminal import show_progress
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--model", action="append", help="may be repeated")
-    add(
-        "--probe", action="append", default=[], choices=PROBES, metavar="NAME", help="only these: %(choices)s"
-    )
+    add("--probe", action="append", default=[], metavar="NAME", help=f"only these: {', '.join(PROBES)}")
     add("--out", metavar="FILE", help="write the manifests here; without it they are only shown")
     add_server_options(parser, several_apis=True)
+    add_stating_options(parser)
 
 
 def run(arguments: Namespace) -> int:
@@ -35,13 +35,17 @@ def run(arguments: Namespace) -> int:
     formats = [format for format in formats if probes_for(format.name, arguments.probe)] or formats[:1]
     with (formats[0] if arguments.api else OpenAICompatibleAdapter)(**settings) as adapter:
         models = dict.fromkeys(arguments.model or [choose_model(adapter)])
+    stated = stated_in(arguments)
+    stated.check_models(models)
     manifests = []
     for model in models:
         absent = []
         for format in formats:
             try:
                 with format(**settings) as adapter:
-                    manifests.append(measure(adapter, model, arguments.probe, progress=show_progress))
+                    manifests.append(
+                        measure(adapter, model, arguments.probe, stated=stated, progress=show_progress)
+                    )
             except NotServed as error:
                 absent.append(error)
                 if arguments.api or len(absent) == len(formats):
@@ -49,11 +53,7 @@ def run(arguments: Namespace) -> int:
                 print(f"the server does not have {format.name}", file=sys.stderr)
     if arguments.out:
         manifest.save(arguments.out, manifests)
-    print(matrix.render(manifests))
-    findings = dict.fromkeys(finding for each in manifests for finding in each.probes.items())
-    for name, (state, why) in findings:
-        if state == "unknown":
-            print(f"{name} is unknown: {why}", file=sys.stderr)
+    print(matrix.for_people(manifests))
     if arguments.out:
         print(f"wrote {arguments.out}", file=sys.stderr)
     return 0

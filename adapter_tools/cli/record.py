@@ -12,16 +12,18 @@ from adapters import ADAPTERS, OpenAICompatibleAdapter
 from ..cases import CASES, INTERRUPTED
 from ..record import record
 from .options import RECORDING, add_server_options, choose_model, settings_of
+from .stating import add_stating_options, stated_in
 from .terminal import show_progress
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--model", action="append", help="may be repeated")
-    add("--case", action="append", default=[], choices=CASES, metavar="CASE", help="only these: %(choices)s")
+    add("--case", action="append", default=[], metavar="CASE", help=f"only these: {', '.join(CASES)}")
     add("--interrupt", default="", metavar="COMMAND", help=f"kills the server's runner, for {INTERRUPTED}")
     add("--out", default=RECORDING, metavar="FILE", help="default: %(default)s")
     add_server_options(parser, several_apis=True)
+    add_stating_options(parser)
 
 
 def run(arguments: Namespace) -> int:
@@ -35,6 +37,7 @@ def run(arguments: Namespace) -> int:
         formats,
         cases=arguments.case,
         interrupt=interrupt,
+        stated=stated_in(arguments),
         progress=show_progress,
         not_served=_say_not_served,
         crashed=_say_crashed,

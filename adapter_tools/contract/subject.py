@@ -22,6 +22,7 @@ from ..wire_file import Entry
 from .call_modes import STREAMED, WHOLE, Run, run
 from .samples import (
     LOST,
+    NEEDED_CASES,
     events_of,
     label,
 )
@@ -74,11 +75,25 @@ class Subject:
             and case in (None, entry["case"])
             and (self.adapter is None or entry["adapter"] == self.adapter.name)
         ]
-        wanted = f"{case or 'any'} case for {self.adapter.name if self.adapter else 'any adapter'}"
-        self._test.assertTrue(
-            entries, f"{self.recording} lacks a {wanted}; make it with `record-wire record`"
-        )
+        if not entries:
+            self._test.fail(self.lacking())
         return entries
+
+    def lacking(self) -> str:
+        """A message that names the cases which the suite needs and the recording does not have, if any."""
+        player = self.player()
+        names = [self.adapter.name] if self.adapter else [entry["adapter"] for entry in player.entries()]
+        gaps = []
+        for name in dict.fromkeys(names or ["any format"]):
+            own = [entry for entry in player.entries() if entry["adapter"] == name]
+            usable = {entry["case"] for entry in own if player.case_of(entry)}
+            present = {entry["case"] for entry in own}
+            if absent := [case for case in NEEDED_CASES if case not in present]:
+                gaps.append(f"lacks these cases for {name}: {', '.join(absent)}")
+            if foreign := [case for case in NEEDED_CASES if case in present - usable]:
+                gaps.append(f"has these for {name} from another recorder: {', '.join(foreign)}")
+        advice = "Make it with `record-wire record`, and no --case"
+        return f"{self.recording} {'; it '.join(gaps)}. {advice}" if gaps else ""
 
     def rows(self, case: str) -> list[Entry]:
         entries = self.entries(case)

@@ -25,7 +25,6 @@ from .samples import (
     INPUT_COUNTS,
     INVALID,
     LOST,
-    NEEDED_CASES,
     NOT_REPLIES,
     OUTPUT_COUNTS,
     SETTINGS,
@@ -91,10 +90,8 @@ class Contract(_Base, metaclass=_Sealed):
 
     def test_recording_has_the_base_cases(self) -> None:
         subject = _subject(self)
-        for format in subject.formats():
-            recorded = {entry["case"] for entry in subject.entries() if entry["adapter"] == format.name}
-            missing = [case for case in NEEDED_CASES if case not in recorded]
-            self.assertEqual(missing, [], f"record these cases for {format.name}")
+        if lacking := subject.lacking():
+            self.fail(lacking)
 
     def test_sends_what_was_recorded(self) -> None:
         subject = _subject(self)

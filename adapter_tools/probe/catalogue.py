@@ -22,13 +22,17 @@ class Probe(NamedTuple):
     #: What an adapter must carry for an application to use it, where that is not the probe's name.
     feature: str | None = None
     good: tuple[State, ...] = ("supported",)
+    #: Another probe, whose good state serves an application as well.
+    stand_in: str | None = None
 
 
 # Servers often take a sampler's options on a format that does not define them, so all three are asked.
 _BUILT_IN = (NATIVE, OPENAI, ANTHROPIC)
 PROBES = {
     "max_tokens": Probe(limits.limit),
-    "max_completion_tokens": Probe(partial(limits.limit, field="max_completion_tokens"), (OPENAI,)),
+    "max_completion_tokens": Probe(
+        partial(limits.limit, field="max_completion_tokens"), (OPENAI,), "max_tokens"
+    ),
     "stop": Probe(limits.stop),
     "temperature": Probe(sampling.temperature),
     "seed": Probe(sampling.seed, _BUILT_IN),
@@ -50,7 +54,7 @@ PROBES = {
     "thinking_off": Probe(abilities.thinking_off, feature="think.off"),
     "images": Probe(images.images),
     "model_name": Probe(limits.model_name),
-    "context_overflow": Probe(limits.context_overflow, good=("rejected",)),
+    "context_overflow": Probe(limits.context_overflow, good=("rejected",), stand_in="context_guard"),
     "context_guard": Probe(limits.context_guard),
     # It loads the model with another context, so it comes after those that need the usual one.
     "context_tokens": Probe(limits.context_tokens, (NATIVE,)),

@@ -10,7 +10,9 @@ from adapters import Adapter, AdapterError
 
 from .. import provenance
 from ..cases import is_not_served
+from ..names import check_known
 from ..progress import Progress, silent
+from ..provenance import NOTHING_STATED, Stated
 from .catalogue import PROBES
 from .findings import Finding, Manifest
 from .session import FieldRefused, ProbeSession, RequestRefused, Undecided
@@ -23,12 +25,17 @@ class NotServed(AdapterError):
 
 
 def measure(
-    adapter: Adapter, model: str, names: Sequence[str] = (), *, progress: Progress = silent
+    adapter: Adapter,
+    model: str,
+    names: Sequence[str] = (),
+    *,
+    stated: Stated = NOTHING_STATED,
+    progress: Progress = silent,
 ) -> Manifest:
     """Run the probes in `names`, by default all that the format has. A failed run raises AdapterError."""
     if not (chosen := probes_for(adapter.name, names)):
         raise ValueError(f"{adapter.name} has no probe named {' or '.join(names)}")
-    before = provenance.live(adapter, model)
+    before = provenance.live(adapter, model, stated)
     findings = {}
     try:
         session = _begin(adapter, model)
@@ -39,12 +46,13 @@ def measure(
             findings[name] = Finding(state, one_line(provenance.without_places(evidence), _EVIDENCE_LIMIT))
     finally:
         progress(len(chosen), len(chosen), "")
-    if changes := provenance.moved(before, provenance.live(adapter, model)):
+    if changes := provenance.moved(before, provenance.live(adapter, model, stated)):
         raise AdapterError("protocol", f"the server changed while it was probed: {', '.join(changes)}")
     return Manifest(before, date.today().isoformat(), findings)
 
 
 def probes_for(api: str, names: Sequence[str]) -> list[str]:
+    check_known("probe", names, PROBES)
     return [
         name
         for name, probe in PROBES.items()

@@ -1,10 +1,12 @@
 """What moved between two manifests or two recordings."""
 
+import json
+
 import record_wire
 from adapter_tools import diff, wire_file
 from adapter_tools.probe.findings import Finding
 from tests.support import evidence
-from tests.support.evidence import LLAMA, MODEL, NEW, OLD, cut, faulty, manifest_path, row
+from tests.support.evidence import LLAMA, MODEL, NATIVE, NEW, OLD, cut, faulty, manifest_path, row
 
 
 def kinds(found):
@@ -22,11 +24,11 @@ class Manifests(evidence.FileTest):
         status, out, _ = self.command(record_wire.main, "diff", manifest_path(OLD), manifest_path(NEW))
         self.assertEqual(status, 0, out)
         self.assertRegex(
-            out, r"server_version 0.12.10 -> 0.24.0(?s:.*)improved .* logprobs +ignored +supported"
+            out, r"server_version 0.12.10 -> 0.24.0(?s:.*)improved logprobs: ignored -> supported"
         )
         status, out, _ = self.command(record_wire.main, "diff", manifest_path(NEW), manifest_path(OLD))
         self.assertEqual(status, 1)
-        self.assertRegex(out, r"REGRESSION .* anthropic-compatible +\(all\) +present +absent")
+        self.assertRegex(out, r"anthropic-compatible\n  REGRESSION \(all\): present -> absent")
 
     def test_each_probe_says_what_is_good(self):
         for name, old, new, kind in (
@@ -53,6 +55,43 @@ class Manifests(evidence.FileTest):
             diff.of_manifests(with_states("a") + with_states("b"), with_states("c"))
         with self.assertRaisesRegex(ValueError, "two manifests"):
             diff.of_manifests(with_states() * 2, with_states())
+
+    def test_a_model_and_its_latest_tag_are_one(self):
+        others = with_states("other", seed="supported")
+        sides = (with_states(model, seed="supported") + others for model in ("a", "a:latest"))
+        self.assertEqual(diff.of_manifests(*sides), ([], []))
+
+
+class Narrowing(evidence.FileTest):
+    def rolled_back(self, *words, path=manifest_path):
+        return self.command(record_wire.main, "diff", path(NEW), path(OLD), *words)
+
+    def test_by_model_format_and_probe_as_json(self):
+        status, out, _ = self.rolled_back(
+            "--model", f"{MODEL}:latest", "--api", NATIVE, "--probe=logprobs", "--json"
+        )
+        change = {"kind": "regression", "model": MODEL, "api": NATIVE, "name": "logprobs"}
+        change |= {"old": "supported", "new": "ignored", "why": "the reply has no logprobs"}
+        expected = {"regressions": 1, "moved": ["server_version 0.24.0 -> 0.12.10"], "changes": [change]}
+        self.assertEqual((status, json.loads(out)), (1, expected))
+
+    def test_only_what_is_kept_decides_the_exit(self):
+        self.assertEqual(self.rolled_back("--api", NATIVE, "--probe", "seed")[0], 0)
+        self.assertEqual(self.rolled_back("--probe", "n")[0], 0)  # the format that is gone never had it
+        self.assertEqual(self.rolled_back("--probe", "stop")[0], 1)
+        chosen = "--api", NATIVE, "--case", "missing-model"
+        self.assertEqual(self.rolled_back(*chosen, path=evidence.recording_path)[0], 0)
+
+    def test_a_choice_that_keeps_nothing_is_no_pass(self):
+        for words, cause in (
+            (["--probe", "logprob"], "did you mean logprobs"),
+            (["--model", "smollm-135m"], f"did you mean {MODEL}"),
+            (["--api", "olama-native"], f"did you mean {NATIVE}"),
+            (["--api", NATIVE, "--probe", "n"], "neither file has"),
+        ):
+            status, out, err = self.rolled_back(*words)
+            self.assertEqual((status, out), (1, ""))
+            self.assertIn(cause, err)
 
 
 class Recordings(evidence.FileTest):

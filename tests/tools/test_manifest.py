@@ -33,6 +33,25 @@ class StartUp(evidence.FileTest):
             found = require(adapter(api, server), MODEL, manifest_path(server), "seed", "context_overflow")
             self.assertEqual(found.provenance, adapter(api, server).provenance(MODEL))
 
+    def test_a_model_and_its_latest_tag_are_one(self):
+        measured = require(adapter(), MODEL, manifest_path())
+        tagged = measured._replace(provenance=measured.provenance._replace(model=f"{MODEL}:latest"))
+        self.assertEqual(require(adapter(), MODEL, self.saved(tagged), "seed"), tagged)
+        other = measured._replace(provenance=measured.provenance._replace(model=f"{MODEL}:q4"))
+        self.assertEqual(self.failure(adapter(), self.saved(other)).problem, "unknown")
+
+    def test_a_context_and_an_overflow_that_the_adapter_guards(self):
+        require(adapter(), MODEL, manifest_path(), "context_tokens")
+        self.assertEqual(
+            self.failure(adapter(OPENAI), manifest_path(), "context_tokens").problem, "unsupported"
+        )
+        measured = require(adapter(OPENAI), MODEL, manifest_path(), "context_overflow")
+        cut = {"context_overflow": measured.probes["context_overflow"]}
+        self.assertEqual(cut["context_overflow"].state, "ignored")
+        for probes in (cut, cut | {"context_guard": Finding("unknown", "")}):
+            path = self.saved(measured._replace(probes=probes))
+            self.assertEqual(self.failure(adapter(OPENAI), path, "context_overflow").problem, "unsupported")
+
     def test_a_field_for_extra_needs_only_the_server(self):
         found = require(adapter(), MODEL, manifest_path(), "top_k")
         self.assertEqual(found.probes["top_k"].state, "supported")

@@ -5,7 +5,7 @@ import sys
 from unittest import mock
 
 from adapter_tools import cli, matrix
-from adapter_tools.cli.matrix import for_terminal, render
+from adapter_tools.cli.matrix import for_markdown, for_people
 from adapter_tools.probe.catalogue import PROBES
 from adapter_tools.probe.findings import Finding
 from lab import record
@@ -22,22 +22,23 @@ class Matrix(evidence.FileTest):
     def test_markdown_when_piped(self):
         files = map(manifest_path, (OLD, NEW))
         status, out, _ = self.command(cli.main, "matrix", *files, "--model", MODEL, "--probe", "logprobs")
-        header, _, logprobs = out.splitlines()
+        header, _, logprobs = (line for line in out.splitlines() if line.startswith("|"))
+        self.assertTrue(out.startswith("5 probes: 2 good, 3 ignored.\n"))
         self.assertEqual(status, 0)
         self.assertTrue(header.startswith(f"| {MODEL} | ollama 0.12.10 native | ollama 0.12.10 openai |"))
         self.assertEqual(logprobs, "| logprobs | ignored | ignored | supported | supported | ignored |")
 
     def test_colours_on_a_terminal(self):
         with mock.patch.object(sys, "stdout", mock.Mock(isatty=lambda: True)):
-            shown = render([relabelled(server_version="\x1b]0;title\x07")])
+            shown = for_people([relabelled(server_version="\x1b]0;title\x07")])
         self.assertIn("\x1b[32msupported\x1b[0m", shown)
         self.assertNotIn("\x1b]", shown)
 
     def test_a_terminal_gets_every_column_and_no_wrapped_line(self):
         measured = [*evidence.manifests(OLD), *evidence.manifests(NEW)]
-        for width in (60, 100):
+        for width in (60, 80, 100):
             os.environ.update(COLUMNS=str(width), NO_COLOR="1")
-            lines = for_terminal(measured).splitlines()
+            lines = for_people(measured).splitlines()
             self.assertLessEqual(max(map(len, lines)), width)
             cells = [cell for line in lines if line.startswith("max_tokens ") for cell in line.split()[1:]]
             self.assertEqual(len(cells), len(measured))
@@ -56,7 +57,25 @@ class Matrix(evidence.FileTest):
 
     def test_a_filter_that_matches_nothing_is_an_error(self):
         status, _, err = self.command(cli.main, "matrix", manifest_path(LLAMA), "--model", "other")
-        self.assertEqual((status, err), (1, f"request: no manifest has the model other; they have {MODEL}\n"))
+        self.assertEqual(
+            (status, err), (1, f"request: there is no probed model named other; choose from {MODEL}\n")
+        )
+        self.assertIn(
+            "did you mean seed", self.command(cli.main, "matrix", manifest_path(), "--probe", "sead")[2]
+        )
+
+    def test_a_model_and_its_latest_tag_share_a_table(self):
+        both = [relabelled(), relabelled(model=f"{MODEL}:latest", server_version="2")]
+        self.assertEqual(for_people(both).splitlines().count(MODEL), 1)
+        self.assertEqual(
+            self.command(cli.main, "matrix", manifest_path(), "--model", f"{MODEL}:latest")[0], 0
+        )
+
+    def test_a_reason_stays_text_in_markdown_wherever_it_is_wrapped(self):
+        hostile = relabelled()._replace(probes={"n": Finding("rejected", "<b> " + "- 1. " * 40)})
+        reason = for_markdown([hostile]).split("\n\n")[3]
+        self.assertTrue(reason.startswith(r"- n is rejected: \<b\>"))
+        self.assertNotRegex(reason, r"\n *(-|1\.)")
 
     def test_the_docs_are_current(self):
         page = record.PAGE.read_text("utf-8")

@@ -130,6 +130,18 @@ class Omissions(unittest.TestCase):
 
 
 class Allowances(evidence.FileTest):
+    def test_a_recording_of_four_cases_is_told_what_it_lacks(self):
+        four = [
+            row(case, OPENAI) for case in ("complete", "output-limit", "missing-model", "thinking-left-on")
+        ]
+        for name, document in (("own", evidence.cut(*four)._asdict()), ("other", evidence.minimal(*four))):
+            case = suite(recording=self.file(document, f"{name}.json"))
+            outcome = unittest.TestLoader().loadTestsFromTestCase(case).run(unittest.TestResult())
+            self.assertEqual((bool(outcome.failures), outcome.errors), (True, []))
+            for _, message in outcome.failures:
+                self.assertIn("lacks these cases for openai-compatible: stream", message)
+                self.assertEqual("from another recorder: complete, output-limit" in message, name == "other")
+
     def passes(self, entry, *tests, **attributes):
         path = self.file(evidence.cut(entry)._asdict(), f"{len(list(self.folder.iterdir()))}.json")
         for test in tests:

@@ -4,7 +4,7 @@ import json
 
 from adapter_tools import cli, manifest, probe
 from adapter_tools.canned import CannedResponse, CannedTransport
-from adapter_tools.probe.catalogue import PROBES
+from adapter_tools.probe.measuring import probes_for
 from adapter_tools.recording.replay import response_of
 from adapters import ADAPTERS, AdapterError
 from tests.support import evidence
@@ -226,7 +226,7 @@ class Command(ProbeTest):
         status, out, _ = self.probe(lambda body: row(api=OPENAI))
         (written,) = manifest.load(self.out)
         self.assertEqual((status, written.provenance.api, written.probes["n"].state), (0, OPENAI, "ignored"))
-        self.assertIn("| n | ignored |", out)
+        self.assertRegex(out, r"^1 probe: 0 good, 1 ignored.(?s:.*)n is ignored: asked for 2 choices")
 
     def test_a_failed_run_exits_1_and_writes_nothing(self):
         for chat, words, kind in (
@@ -235,6 +235,7 @@ class Command(ProbeTest):
             (lambda body: row(api=OPENAI), ("--api", OPENAI, "--api", NATIVE, "--probe", "stop"), "http:"),
             (lambda body: row(api=OPENAI), ("--api", NATIVE), "request: ollama-native has no probe"),
             (lambda body: None, (), "http:"),
+            (lambda body: row(api=OPENAI), ("--probe", "sead"), "request: there is no probe named sead (did"),
         ):
             status, out, err = self.probe(chat, *words)
             self.assertEqual((status, out, self.out.exists()), (1, "", False))
@@ -270,4 +271,5 @@ class RealServers(evidence.FileTest):
 
     def test_they_have_every_probe_of_this_release(self):
         for server in (NEW, OLD, LLAMA):
-            self.assertEqual({name for m in evidence.manifests(server) for name in m.probes}, set(PROBES))
+            for each in evidence.manifests(server):
+                self.assertEqual(list(each.probes), probes_for(each.provenance.api, ()), server)
