@@ -56,7 +56,8 @@ class Structure(unittest.TestCase):
 
     def test_only_what_is_heavy_is_imported_late(self):
         # One question on the command line should not wait for the probes and the recorder to load.
-        found = [each for each in self.sources.late_imports() if not each.startswith("adapter_tools/cli/")]
+        start_up = ("adapter_tools/cli/__init__.py: an import by name", "adapter_tools/cli/ask.py:")
+        found = [each for each in self.sources.late_imports() if not each.startswith(start_up)]
         self.assertEqual(found, [])
 
     def test_discovery_finds_every_test(self):

@@ -15,7 +15,7 @@ class ReleasedExamples(ProgramCase, LiveCase):
 
     def test_chat(self):
         out, _ = self.output("chat.py", "history.json", BRIEF)
-        self.assertEqual(json.loads((self.folder / "history.json").read_text())[-1]["text"] + "\n", out)
+        self.assertEqual(json.loads((self.folder / "history.json").read_text())[-1]["content"] + "\n", out)
 
     def test_stream(self):
         self.assertRegex(
