@@ -5,22 +5,24 @@ A setting is carried or refused, a cut prompt or reply is an error, and a reques
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from time import monotonic
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
 
 from adapter_wire import __version__
-from adapter_wire.blocks import arranged, blocks_in, detail_text, foreign_kind, marks_of, slot, unmarked
+from adapter_wire.apis import ANTHROPIC, NATIVE, OPENAI
+from adapter_wire.blocks import arranged, blocks_in, detail_text, foreign_kind, marks_of, slot
 from adapter_wire.call import Call, Errand
-from adapter_wire.checks import check_number, check_object, check_sequence, check_text, is_blank
-from adapter_wire.conversation import checked_messages, refuse_foreign_blocks
+from adapter_wire.checks import check_flag, check_number, check_object, check_sequence, check_text, is_blank
+from adapter_wire.conversation import checked_messages
+from adapter_wire.counting import Count
 from adapter_wire.decoder import StreamDecoder, decode_response
 from adapter_wire.driver import Driver, Plan
+from adapter_wire.embeddings import Embed, checked_texts
 from adapter_wire.explain import explained
 from adapter_wire.faults import Fault, Kind, LeftEarly, Reason, kind_of
 from adapter_wire.features import (
@@ -35,13 +37,14 @@ from adapter_wire.features import (
 from adapter_wire.foreign_types import TypeAdapter, TypeExpression
 from adapter_wire.http.address import request_headers
 from adapter_wire.http.client import HttpTransport
-from adapter_wire.images import media_type, to_base64, to_data_url
+from adapter_wire.images import media_type, to_base64
 from adapter_wire.json_text import dig, dump_json, items_of, load_json, positive
 from adapter_wire.late import LOADING
+from adapter_wire.logprobs import MOST_ALTERNATIVES, TokenLogprob, read_logprobs
 from adapter_wire.messages import Message, Partial, Problems, Tool, ToolCall, as_tool
 from adapter_wire.model_text import BrokenArguments, beginning, call_left_in, unwrapped, why_broken
 from adapter_wire.observers import Observer, Operation, Outcome, checked_observers, listening, tell
-from adapter_wire.profiles import ANTHROPIC, NATIVE, OPENAI, PROFILES, Dialect, Profile
+from adapter_wire.profiles import PROFILES, Dialect, Profile
 from adapter_wire.proof import settle
 from adapter_wire.redaction import secrets_in
 from adapter_wire.reply import (
@@ -53,9 +56,11 @@ from adapter_wire.reply import (
     over_limit,
 )
 from adapter_wire.server_errors import error_in, read_error
+from adapter_wire.servers.base import TokenCount
 from adapter_wire.servers.cache import Description, ServerCache
 from adapter_wire.servers.identify import backend_of
-from adapter_wire.servers.ollama.prompt import function_tools, native_prompt
+from adapter_wire.servers.ollama.prompt import native_prompt
+from adapter_wire.servers.prompts import function_tools, openai_turn
 from adapter_wire.servers.site import Site
 from adapter_wire.shapes import SIGNATURE_FIELDS, THINKING_FIELDS, SdkObject
 from adapter_wire.streams import AsyncStream, Stream
@@ -73,6 +78,7 @@ __all__ = [
     "CheckedRequest",
     "Delta",
     "Dialect",
+    "Embeddings",
     "Evidence",
     "HttpTransport",
     "Kind",
@@ -88,6 +94,8 @@ __all__ = [
     "Reason",
     "Reply",
     "Stream",
+    "TokenCount",
+    "TokenLogprob",
     "Tool",
     "ToolCall",
     "Transport",
@@ -125,6 +133,12 @@ class ChatRequest(Generic[Data]):
     context_tokens: int | None = None
     _: KW_ONLY
     top_p: float | None = None
+    top_k: int | None = None
+    min_p: float | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    repeat_penalty: float | None = None
+    logprobs: int | None = None
     stop: str | Sequence[str] = ()
     think: Think = False
     tools: Sequence[Tool | Callable[..., object] | Mapping[str, Any] | SdkObject] = ()
@@ -171,11 +185,22 @@ class ChatResult(Generic[Data]):
     model: str | None = field(default=None, compare=False)
     evidence: Evidence = field(default=Evidence("", ""), compare=False, repr=False)
     state: Mapping[str, Any] | None = field(default=None, compare=False, repr=False)
+    logprobs: tuple[TokenLogprob, ...] | None = field(default=None, compare=False, repr=False)
 
     @property
     def message(self) -> Message:
         """This reply as a turn of the conversation."""
         return Partial(self.text, self.thinking, self.tool_calls, self.state).message
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    """One vector for each text, in order. Each is an `array` of 32-bit floats, which `list()` converts."""
+
+    vectors: Sequence[Sequence[float]] = field(repr=False)
+    input_tokens: int | None = None
+    model: str | None = field(default=None, compare=False)
+    evidence: Evidence = field(default=Evidence("", ""), compare=False, repr=False)
 
 
 _DEFAULT_REASONS: dict[Kind, Reason] = {
@@ -207,6 +232,7 @@ class AdapterError(Exception):
         problems: Mapping[str, str] | None = None,
         prompt_tokens: int | None = None,
         context_tokens: int | None = None,
+        index: int | None = None,
     ) -> None:
         if kind not in _DEFAULT_REASONS:
             raise ValueError(f"kind: expected one of {', '.join(_DEFAULT_REASONS)}, not {kind!r}")
@@ -222,6 +248,7 @@ class AdapterError(Exception):
         self.problems = Problems(problems or {})
         self.prompt_tokens = prompt_tokens
         self.context_tokens = context_tokens
+        self.index = index
 
     @property
     def retryable(self) -> bool:
@@ -245,16 +272,23 @@ def _as_error(fault: Fault, said: Partial | None = None) -> AdapterError:
         problems=fault.problems,
         prompt_tokens=fault.prompt_tokens,
         context_tokens=fault.context_tokens,
+        index=fault.index,
     )
 
 
 # The rules for a request
 
-_LEVELS = ("low", "medium", "high")
+_LEVELS = ("low", "medium", "high", "max")
 _LARGEST = 2**31 - 1
 _OPTIONAL_NUMBERS = (
     ("temperature", (int, float), 0, 2),
     ("top_p", (int, float), 0, 1),
+    ("top_k", int, 1, _LARGEST),
+    ("min_p", (int, float), 0, 1),
+    ("presence_penalty", (int, float), -2, 2),
+    ("frequency_penalty", (int, float), -2, 2),
+    ("repeat_penalty", (int, float), 0.01, 10),
+    ("logprobs", int, 0, MOST_ALTERNATIVES),
     ("seed", int, 0, _LARGEST),
     ("context_tokens", int, SMALLEST_WINDOW, _LARGEST),
 )
@@ -277,6 +311,12 @@ def validate(request: ChatRequest[Any]) -> CheckedRequest:
         max_tokens=request.max_tokens,
         temperature=request.temperature,
         top_p=request.top_p,
+        top_k=request.top_k,
+        min_p=request.min_p,
+        presence_penalty=request.presence_penalty,
+        frequency_penalty=request.frequency_penalty,
+        repeat_penalty=request.repeat_penalty,
+        logprobs=request.logprobs,
         seed=request.seed,
         stop=stop,
         think=request.think,
@@ -304,8 +344,7 @@ def _check_settings(request: ChatRequest[Any]) -> None:
         check_number("keep_alive", request.keep_alive, (int, float), -_LARGEST, _LARGEST)
     if not (request.think is None or isinstance(request.think, bool) or request.think in _LEVELS):
         raise ValueError(f"think: expected True, False, None or one of {_LEVELS}, not {request.think!r}")
-    if not isinstance(request.allow_truncation, bool):
-        raise ValueError(f"allow_truncation: expected True or False, not {request.allow_truncation!r}")
+    check_flag("allow_truncation", request.allow_truncation)
 
 
 def _check_stop(given: Any) -> tuple[str, ...]:
@@ -333,7 +372,8 @@ def _check_tools(given: Sequence[object], choice: str) -> Sequence[Tool]:
         check_text(f"tools: {tool.name}: description", tool.description)
         if not isinstance(tool.parameters, dict):
             raise ValueError(f"tools: {tool.name}: parameters must be a JSON Schema dict")
-        _check_schema(f"tools: {tool.name}", tool.parameters)
+        if tool.function is None:  # a function's own types judge its calls
+            _check_schema(f"tools: {tool.name}", tool.parameters)
         names.add(tool.name)
     if choice == "none":
         return ()
@@ -347,7 +387,8 @@ def _check_schema(name: str, source: object) -> dict[str, Any]:
         from adapter_schema import checker, schema_of
     try:
         schema = schema_of(source)
-        checker(schema)
+        if schema is source:  # a type was vetted when it was derived
+            checker(schema)
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from None
     return schema
@@ -408,7 +449,7 @@ def _result_of(reply: Reply, evidence: Evidence, checked: CheckedRequest | None)
             raise Fault("incomplete", f"the reply stopped before the arguments for {name}")
     said = reply.said(evidence.adapter, checked.messages if checked else ())
     finish = reply.overruled_finish or reply.finish or ("unknown" if reply.ended else None)
-    return _judged(said, finish, *reply.token_counts(), reply.model, evidence, checked)
+    return _judged(said, finish, *reply.token_counts(), reply.model, evidence, checked, reply.logprobs)
 
 
 def _judged(
@@ -419,6 +460,7 @@ def _judged(
     model: str | None,
     evidence: Evidence,
     checked: CheckedRequest | None,
+    token_entries: Sequence[Any] | None = None,
 ) -> ChatResult[Any]:
     for count in (input_tokens, output_tokens):
         if count is not None and (type(count) is not int or count < 0):
@@ -426,11 +468,18 @@ def _judged(
     ending = _ending(finish)
     _check_whole(said, ending, output_tokens, checked)
     _check_calls(said.text, said.tool_calls, ending, checked)
-    data = None
+    data = logprobs = None
     if checked is not None:
         _check_obeyed(said.text, output_tokens, checked)
         if checked.schema is not None and not said.tool_calls:
             data = _data(said.text, checked.request.schema)
+        # Servers may give none for a reply that is all tool calls.
+        if (
+            checked.logprobs is not None
+            and token_entries is not None
+            and (token_entries or not is_blank(said.text))
+        ):
+            logprobs = read_logprobs(token_entries, checked.logprobs)
     return ChatResult(
         text=said.text,
         finish="tool" if said.tool_calls else ending,
@@ -442,6 +491,7 @@ def _judged(
         model=model,
         evidence=evidence,
         state=said.state,
+        logprobs=logprobs,
     )
 
 
@@ -538,7 +588,12 @@ def _data(text: str, schema: object) -> Any:
 
 # The adapters
 
-_SHARED_FEATURES = frozenset({"top_p", "stop", "think", "tools", "schema", "images"})
+# Even at 4,096 dimensions, the reply to so many texts stays within the limits on a reply.
+_LARGEST_BATCH = 512
+_SAMPLING_FIELDS = frozenset(
+    {"seed", "min_p", "presence_penalty", "frequency_penalty", "repeat_penalty", "logprobs"}
+)
+_SHARED_FEATURES = frozenset({"top_p", "top_k", "stop", "think", "tools", "schema", "images"})
 
 
 class Adapter:
@@ -586,8 +641,7 @@ class Adapter:
         key = api_key.strip() if isinstance(api_key, str) else api_key
         if key is not None and not (isinstance(key, str) and key.isascii() and key.isprintable()):
             raise ValueError("api_key: expected one line of ASCII text")
-        if not isinstance(allow_remote, bool):
-            raise ValueError(f"allow_remote: expected True or False, not {allow_remote!r}")
+        check_flag("allow_remote", allow_remote)
         if ssl_context is not None and transport is not None:
             raise ValueError(
                 "ssl_context: your own transport connects, so give it HttpTransport(ssl_context)"
@@ -603,11 +657,11 @@ class Adapter:
 
     def complete(self, model: str, request: ChatRequest[Data]) -> ChatResult[Data]:
         call = self._call(model, request, stream=False)
-        return self._driver.run(self._observed(call, _chat(call)), call.started + self.timeout)
+        return self._driver.run(self._observed(call, _chat(call)), self.timeout)
 
     async def acomplete(self, model: str, request: ChatRequest[Data]) -> ChatResult[Data]:
         call = self._call(model, request, stream=False)
-        return await self._driver.arun(self._observed(call, _chat(call)), call.started + self.timeout)
+        return await self._driver.arun(self._observed(call, _chat(call)), self.timeout)
 
     def stream(self, model: str, request: ChatRequest[Data]) -> Stream[ChatResult[Data]]:
         """Use as `with adapter.stream(...) as stream: for delta in stream: ...`, then `stream.result`."""
@@ -616,10 +670,43 @@ class Adapter:
     def astream(self, model: str, request: ChatRequest[Data]) -> AsyncStream[ChatResult[Data]]:
         return AsyncStream(*self._streamed(model, request), self._driver, self.timeout)
 
+    def embed(
+        self,
+        model: str,
+        texts: str | Iterable[str],
+        *,
+        dimensions: int | None = None,
+        allow_truncation: bool = False,
+        batch_size: int = 128,
+    ) -> Embeddings:
+        """A vector for each text. `timeout` holds for each batch."""
+        plan = self._embedded(model, texts, dimensions, allow_truncation, batch_size)
+        return self._driver.run(plan, self.timeout)
+
+    async def aembed(
+        self,
+        model: str,
+        texts: str | Iterable[str],
+        *,
+        dimensions: int | None = None,
+        allow_truncation: bool = False,
+        batch_size: int = 128,
+    ) -> Embeddings:
+        plan = self._embedded(model, texts, dimensions, allow_truncation, batch_size)
+        return await self._driver.arun(plan, self.timeout)
+
+    def count_tokens(self, model: str, request: ChatRequest[Any]) -> TokenCount:
+        """The prompt's exact size. One that is too long is an answer here, and no error."""
+        return self._driver.run(self._counted(model, request), self.timeout)
+
+    async def acount_tokens(self, model: str, request: ChatRequest[Any]) -> TokenCount:
+        return await self._driver.arun(self._counted(model, request), self.timeout)
+
     def body(self, model: str, request: ChatRequest[Any], *, stream: bool = False) -> dict[str, Any]:
         """What would be sent, for the server as far as it is known by now. No I/O."""
         try:
-            return self._call(model, request, stream).body()
+            call = self._call(model, request, stream)
+            return call.write(call.carried())
         except Fault as fault:
             error = self._error(fault)
         raise error
@@ -637,7 +724,7 @@ class Adapter:
         try:
             decode_response(HttpResponse(status, {}, data), self, reply, stream)
             settle(profile, checked, reply)
-            return _result_of(reply, Evidence(self.name, profile.name, raw_finish=reply.finish), checked)
+            return _result_of(reply, reply.evidence(self.name, profile.name), checked)
         except Fault as fault:
             error = self._error(fault, reply=reply, history=checked.messages if checked else ())
         raise error
@@ -663,8 +750,11 @@ class Adapter:
         """What this format and server can carry and the model declares, by request field. No guesses."""
         profile, _, info = self.describe(model)
         offer, is_served = profile.offer(self.name, self.carries, model, info), self.name not in profile.lacks
-        features = Feature.CHAT, *sorted(OPTIONAL_FIELDS)
-        return {each.value: offer.support(each) if is_served else "unsupported" for each in features}
+        found = {
+            each.value: offer.support(each) if is_served else "unsupported"
+            for each in (Feature.CHAT, *sorted(OPTIONAL_FIELDS))
+        }
+        return found | {"embed": offer.support(Feature.EMBED)}
 
     def provenance(self, model: str) -> Provenance:
         """Ask afresh which server, version and weights stand behind `model`."""
@@ -698,6 +788,20 @@ class Adapter:
         assert call.decoder is not None
         return self._observed(call, _chat(call)), call.decoder
 
+    def _embedded(
+        self, model: str, texts: object, dimensions: int | None, may_cut: bool, batch_size: int
+    ) -> Plan[Embeddings]:
+        if dimensions is not None:
+            check_number("dimensions", dimensions, int, 1, _LARGEST)
+        check_flag("allow_truncation", may_cut)
+        check_number("batch_size", batch_size, int, 1, _LARGEST_BATCH)
+        embed = Embed(self.name, self._server, model, checked_texts(texts), dimensions, may_cut, batch_size)
+        return self._observed(embed, _embeddings(embed))
+
+    def _counted(self, model: str, request: ChatRequest[Any]) -> Plan[TokenCount]:
+        count = Count(self, self._server, self._site.chat_path, model, validate(request), stream=False)
+        return self._observed(count, count.count())
+
     def _observed(self, errand: Errand, plan: Plan[_T]) -> Plan[_T]:
         """Any operation's plan, with its Fault as an AdapterError, and with the observers told."""
         observers = listening(self._observers)
@@ -730,7 +834,7 @@ class Adapter:
 
     def _ask(self, plan: Plan[_T], path: str = "") -> _T:
         try:
-            return self._driver.run(plan, monotonic() + self.timeout)
+            return self._driver.run(plan, self.timeout)
         except Fault as fault:
             error = self._error(fault, path)
         finally:
@@ -784,6 +888,11 @@ def _chat(call: Call[CheckedRequest]) -> Plan[ChatResult[Any]]:
     return _result_of(call.reply, call.evidence(), call.settings)
 
 
+def _embeddings(embed: Embed) -> Plan[Embeddings]:
+    yield from embed.run()
+    return Embeddings(embed.vectors, embed.reply.token_counts()[0], embed.reply.model, embed.evidence())
+
+
 def _given(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
@@ -795,25 +904,30 @@ def _template_switch(think: object, dialect: Dialect) -> dict[str, bool] | None:
 class OllamaChatAdapter(Adapter):
     name = NATIVE
     path = "/api/chat"
-    carries = _SHARED_FEATURES | {"seed", "context_tokens", "keep_alive"}
+    carries = _SHARED_FEATURES | _SAMPLING_FIELDS | {"context_tokens", "keep_alive"}
     framing = "ndjson"
     models_path = "/api/tags"
 
     def write(self, model: str, checked: CheckedRequest, dialect: Dialect, stream: bool) -> dict[str, Any]:
-        request = checked.request
-        refuse_foreign_blocks(checked.messages)
         return native_prompt(model, checked.messages, checked.tools) | _given(
             stream=stream,
-            think=request.think,
-            truncate=request.allow_truncation,
+            think=checked.think,
+            truncate=checked.allow_truncation,
             format=checked.schema,
-            keep_alive=request.keep_alive,
+            keep_alive=checked.keep_alive,
+            logprobs=None if checked.logprobs is None else True,
+            top_logprobs=checked.logprobs,
             options=_given(
-                num_predict=request.max_tokens,
-                temperature=request.temperature,
+                num_predict=checked.max_tokens,
+                temperature=checked.temperature,
                 top_p=checked.top_p,
-                seed=request.seed,
-                num_ctx=request.context_tokens,
+                top_k=checked.top_k,
+                min_p=checked.min_p,
+                presence_penalty=checked.presence_penalty,
+                frequency_penalty=checked.frequency_penalty,
+                repeat_penalty=checked.repeat_penalty,
+                seed=checked.seed,
+                num_ctx=checked.context_tokens,
                 stop=list(checked.stop) or None,
             ),
         )
@@ -828,6 +942,8 @@ class OllamaChatAdapter(Adapter):
                 # Docker Model Runner passes on fragments of text where Ollama sends whole calls.
                 add = reply.start_call if name and type(arguments) is not str else reply.add_call_fragment
                 add(None, call.get("id"), name, arguments)
+        if "logprobs" in event:
+            reply.add_logprobs(event["logprobs"])
         if event.get("done") is True:
             reply.ended = True
             reply.set_finish(event.get("done_reason"))
@@ -836,6 +952,12 @@ class OllamaChatAdapter(Adapter):
                 input=event.get("prompt_eval_count"),
                 output=event.get("eval_count"),
                 cached=event.get("prompt_eval_cached_count"),
+            )
+            reply.set_timings(
+                load=event.get("load_duration"),
+                prompt=event.get("prompt_eval_duration"),
+                generate=event.get("eval_duration"),
+                per_ms=10**6,
             )
 
     def read_whole(self, document: Any, reply: Reply) -> None:
@@ -847,71 +969,56 @@ class OllamaChatAdapter(Adapter):
 class OpenAICompatibleAdapter(Adapter):
     name = OPENAI
     path = "/v1/chat/completions"
-    carries = _SHARED_FEATURES | {"seed", "tool_choice"}
+    carries = _SHARED_FEATURES | _SAMPLING_FIELDS | {"tool_choice"}
 
     def write(self, model: str, checked: CheckedRequest, dialect: Dialect, stream: bool) -> dict[str, Any]:
-        request = checked.request
-        refuse_foreign_blocks(checked.messages)
-        efforts: dict[object, str | None] = {True: dialect.effort_on, False: dialect.effort_off}
         body = _given(
             model=model,
             messages=[self._turn(message, dialect) for message in checked.messages],
             stream=stream,
             stream_options={"include_usage": True} if stream and dialect.stream_usage else None,
-            temperature=request.temperature,
+            temperature=checked.temperature,
             top_p=checked.top_p,
-            seed=request.seed,
+            top_k=checked.top_k,
+            min_p=checked.min_p,
+            presence_penalty=checked.presence_penalty,
+            frequency_penalty=checked.frequency_penalty,
+            seed=checked.seed,
             stop=list(checked.stop) or None,
-            reasoning_effort=efforts.get(request.think, request.think),
-            chat_template_kwargs=_template_switch(request.think, dialect),
+            reasoning_effort=dialect.effort(checked.think),
+            chat_template_kwargs=_template_switch(checked.think, dialect),
         )
-        body[dialect.limit_field] = request.max_tokens
+        body[dialect.limit_field] = checked.max_tokens
+        if checked.repeat_penalty is not None:
+            body[dialect.repeat_field] = checked.repeat_penalty
+        if checked.logprobs is not None:
+            body.update(logprobs=True, top_logprobs=max(checked.logprobs, dialect.least_alternatives))
         if checked.tools:
             body["tools"] = function_tools(checked.tools, self.name)
         if checked.forces_call:
-            named = {"type": "function", "function": {"name": request.tool_choice}}
-            body["tool_choice"] = "required" if request.tool_choice == "required" else named
+            named = {"type": "function", "function": {"name": checked.tool_choice}}
+            body["tool_choice"] = "required" if checked.tool_choice == "required" else named
         if checked.schema is not None:
             described = {"name": "reply", "schema": checked.schema}
             body["response_format"] = {"type": "json_schema", "json_schema": described}
         return body
 
     def _turn(self, message: Message, dialect: Dialect) -> dict[str, Any]:
-        turn: dict[str, Any] = {"role": message.role, "content": message.text}
-        kept: Any = None
-        if message.state and type(kept := message.state.get(self.name)) is dict:
-            turn |= _given(**{name: dig(kept, "signatures", name) for name in SIGNATURE_FIELDS})
-            turn |= _given(reasoning_details=kept.get("blocks"))
-        if message.images:
-            images = [
-                _given(url=to_data_url(image), detail=dig(kept, "image_details", place))
-                for place, image in enumerate(message.images)
-            ]
-            parts = [{"type": "image_url", "image_url": image} for image in images]
-            turn["content"] = arranged(unmarked(blocks_in(message.state)), message.text, parts)
-        if message.tool_call_id:
-            turn["tool_call_id"] = message.tool_call_id
-        if message.thinking:
-            received_as, given_as = dig(kept, "thinking_field"), dig(kept, "given_as")
-            if name := received_as if received_as in THINKING_FIELDS else dialect.thinking_field:
-                turn[name] = message.thinking
-            elif given_as in THINKING_FIELDS:
-                turn[given_as] = message.thinking
-        if message.tool_calls:
-            turn["tool_calls"] = [
-                _given(
-                    id=call.id,
-                    type="function",
-                    function={"name": call.name, "arguments": json.dumps(call.arguments, ensure_ascii=False)},
-                    extra_content=dig(kept, "calls", call.id),
-                )
-                for call in message.tool_calls
-            ]
-        return turn
+        kept = message.state and message.state.get(self.name)
+        if type(kept) is not dict:
+            return openai_turn(message, dialect.thinking_field)
+        # A known server reads only its own field. Any other gets the one that this turn came in.
+        named = (name for name in map(kept.get, ("thinking_field", "given_as")) if name in THINKING_FIELDS)
+        turn = openai_turn(message, dialect.thinking_field or next(named, None))
+        turn |= _given(**{name: dig(kept, "signatures", name) for name in SIGNATURE_FIELDS})
+        for call in turn.get("tool_calls", ()):
+            call |= _given(extra_content=dig(kept, "calls", call["id"]))
+        return turn | _given(reasoning_details=kept.get("blocks"))
 
     def read_whole(self, document: Any, reply: Reply) -> None:
         choice = document["choices"][0]
         self._read_message(choice["message"], reply, is_piece=False)
+        reply.add_logprobs(dig(choice, "logprobs", "content"))
         self._read_ending(document, choice, reply)
         reply.set_whole_finish(choice.get("finish_reason"))
 
@@ -921,6 +1028,8 @@ class OpenAICompatibleAdapter(Adapter):
             return
         if (delta := choice.get("delta")) is not None:
             self._read_message(delta, reply, is_piece=True)
+        if logprobs := choice.get("logprobs"):
+            reply.add_logprobs(dig(logprobs, "content"))
         if choice.get("finish_reason") or event.get("usage") or reply.model is None or "error" in choice:
             self._read_ending(event, choice, reply)
 
@@ -977,10 +1086,14 @@ class OpenAICompatibleAdapter(Adapter):
         reply.set_model(document.get("model"))
         if (usage := document.get("usage")) is not None:
             self._read_usage(usage, reply)
+        if timings := document.get("timings"):
+            reply.set_timings(prompt=dig(timings, "prompt_ms"), generate=dig(timings, "predicted_ms"))
 
     def _read_usage(self, usage: Any, reply: Reply) -> None:
         read, written, total = map(usage.get, ("prompt_tokens", "completion_tokens", "total_tokens"))
         cached = dig(usage, "prompt_tokens_details", "cached_tokens")
+        if cached is None:  # as gateways to Anthropic, and DeepSeek, spell it
+            cached = usage.get("cache_read_input_tokens", usage.get("prompt_cache_hit_tokens"))
         thinking = dig(usage, "completion_tokens_details", "reasoning_tokens")
         if positive(read) and positive(total) and type(written) is int and written >= 0:
             # xAI and Gemini count thinking in the total alone. Some gateways do that with cached input.
@@ -991,7 +1104,7 @@ class OpenAICompatibleAdapter(Adapter):
 
 
 _PLAIN_KEYS = frozenset({"role", "content"})
-_BUDGET_SHARES: dict[object, float] = {"low": 0.25, "medium": 0.5, "high": 0.75, True: 1}
+_BUDGET_SHARES: dict[object, float] = {"low": 0.25, "medium": 0.5, "high": 0.75, "max": 1, True: 1}
 
 
 class AnthropicCompatibleAdapter(Adapter):
@@ -1003,23 +1116,26 @@ class AnthropicCompatibleAdapter(Adapter):
         return _given(**{"anthropic-version": "2023-06-01", "x-api-key": api_key or None})
 
     def write(self, model: str, checked: CheckedRequest, dialect: Dialect, stream: bool) -> dict[str, Any]:
-        request, first = checked.request, checked.messages[0]
+        first = checked.messages[0]
         system = arranged(blocks, first.text) if (blocks := blocks_in(first.state)) else first.text
         body = _given(
             model=model,
             system=system if first.role == "system" else None,
             messages=self._turns(checked.messages, dialect),
             stream=stream,
-            max_tokens=request.max_tokens,
-            temperature=request.temperature,
+            max_tokens=checked.max_tokens,
+            temperature=checked.temperature,
             top_p=checked.top_p,
+            top_k=checked.top_k,
             stop_sequences=list(checked.stop) or None,
-            thinking={"type": "disabled"} if request.think is False else None,
-            chat_template_kwargs=_template_switch(request.think, dialect),
+            thinking={"type": "disabled"} if checked.think is False else None,
+            chat_template_kwargs=_template_switch(checked.think, dialect),
         )
-        if request.think:
-            share = int((request.max_tokens - 1) * _BUDGET_SHARES[request.think])
-            least = LEAST_BUDGET if request.think is True else dialect.least_budget
+        if isinstance(checked.think, str) and dialect.level_is_effort:
+            body["output_config"] = {"effort": checked.think}
+        elif checked.think:
+            share = int((checked.max_tokens - 1) * _BUDGET_SHARES[checked.think])
+            least = LEAST_BUDGET if checked.think is True else dialect.least_budget
             body["thinking"] = {"type": "enabled", "budget_tokens": max(share, least)}
         if checked.tools:
             body["tools"] = [
@@ -1028,10 +1144,10 @@ class AnthropicCompatibleAdapter(Adapter):
                 for tool in checked.tools
             ]
         if checked.forces_call:
-            named = {"type": "tool", "name": request.tool_choice}
-            body["tool_choice"] = {"type": "any"} if request.tool_choice == "required" else named
+            named = {"type": "tool", "name": checked.tool_choice}
+            body["tool_choice"] = {"type": "any"} if checked.tool_choice == "required" else named
         if checked.schema is not None:
-            body["output_config"] = {"format": {"type": "json_schema", "schema": checked.schema}}
+            body.setdefault("output_config", {})["format"] = {"type": "json_schema", "schema": checked.schema}
         return body
 
     def _turns(self, messages: Sequence[Message], dialect: Dialect) -> list[dict[str, Any]]:

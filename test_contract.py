@@ -13,13 +13,14 @@ ROOT = Path(__file__).parent
 RECORDING = ROOT / "wire-record.json"
 OLD_OLLAMA = ROOT / "evidence" / "ollama-0.12.10.recording.json"
 LLAMA_SERVER = ROOT / "evidence" / "llama-server.recording.json"
-EVERYWHERE = {"top_p", "stop", "think", "tools", "schema", "images"}
+SAMPLING = {"seed", "min_p", "presence_penalty", "frequency_penalty", "repeat_penalty", "logprobs"}
+EVERYWHERE = {"top_p", "top_k", "stop", "think", "tools", "schema", "images"}
 
 
 class OllamaNative(Contract, unittest.TestCase):
     adapter = OllamaChatAdapter
     recording = RECORDING
-    carries = EVERYWHERE | {"seed", "context_tokens", "keep_alive"}
+    carries = EVERYWHERE | SAMPLING | {"context_tokens", "keep_alive"}
 
     def break_reply(self, reply):
         yield reply | {"done": False}, "incomplete"
@@ -33,7 +34,7 @@ class OllamaNative(Contract, unittest.TestCase):
 class OpenAICompatible(Contract, unittest.TestCase):
     adapter = OpenAICompatibleAdapter
     recording = RECORDING
-    carries = EVERYWHERE | {"seed", "tool_choice"}
+    carries = EVERYWHERE | SAMPLING | {"tool_choice"}
 
     def break_reply(self, reply):
         choice = reply["choices"][0]

@@ -7,6 +7,8 @@ from dataclasses import replace
 from time import monotonic
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
+from .apis import ANTHROPIC
+from .conversation import refuse_foreign_blocks
 from .decoder import Readers, StreamDecoder, decode_response
 from .driver import Plan
 from .faults import Fault, LeftEarly
@@ -14,9 +16,10 @@ from .features import UNKNOWN_MODEL, Feature, Offer, Settings, refused
 from .json_text import dump_json
 from .messages import Message
 from .observers import Operation, Outcome
-from .profiles import ANTHROPIC, Dialect, Profile
+from .profiles import Dialect, Profile
 from .proof import check_input_count, settle, unchecked
 from .reply import Evidence, Reply
+from .schemas import with_reduced_schemas
 from .servers.base import CachedModel, Guard
 from .servers.cache import ServerCache
 from .transport import HttpRequest
@@ -70,15 +73,19 @@ class Errand:
     def profile(self) -> Profile:
         return self.cached.profile if self.cached else self.server.profile
 
+    def check_model(self) -> None:
+        names = self.cached.info.names if self.cached else ()
+        if names and self.reply.model and self.reply.model not in names:
+            raise Fault("model_not_found", f"the server now runs {self.reply.model!r}, not {self.model!r}")
+
     def evidence(self) -> Evidence:
         identity = self.cached or self.server.identity
-        return Evidence(
-            adapter=self.api,
-            server=identity.profile.name if identity else "",
-            server_version=identity.version if identity else None,
+        return self.reply.evidence(
+            self.api,
+            identity.profile.name if identity else "",
+            version=identity.version if identity else None,
             digest=self.cached.info.digest if self.cached else None,
-            raw_finish=self.reply.finish,
-            total_ms=(monotonic() - self.started) * 1000,
+            started=self.started,
             unchecked=self.unchecked,
         )
 
@@ -114,14 +121,15 @@ class Call(Errand, Generic[S]):
     def run(self) -> Plan[None]:
         """Fill `reply` and `unchecked`, or raise."""
         settings, reply = self.settings, self.reply
-        cached = yield from self._look_up()
+        cached = yield from self.look_up_for_request()
         offer = self._offer()
-        body = self.body(offer)
-        guard = self.server.guard(cached, self.api, self.model, settings)
+        sent = self.carried(offer)
+        body = self.write(sent)
+        guard = self.server.guard(cached, self.api, self.model, sent)
         try:
             yield from guard.admit()
             yield from self._exchange(body)
-            self._check_model(cached.info.names)
+            self.check_model()
             yield from guard.confirm(reply)
             self.cached = guard.cached  # it may have found the model replaced
             settle(cached.profile, settings, reply, offer)
@@ -132,7 +140,7 @@ class Call(Errand, Generic[S]):
             raise
         self.unchecked = unchecked(offer, settings, self.features, reply, self._doubts(guard))
 
-    def _look_up(self) -> Plan[CachedModel]:
+    def look_up_for_request(self) -> Plan[CachedModel]:
         is_plain = _PLAIN_FEATURES.issuperset(self.features)
         if not is_plain and (
             fault := Offer(self.api, self.format.carries).fault(self.settings, self.features)
@@ -145,16 +153,25 @@ class Call(Errand, Generic[S]):
         info = self.cached.info if self.cached else UNKNOWN_MODEL
         return self.profile.offer(self.api, self.format.carries, self.model, info)
 
-    def body(self, offer: Offer | None = None) -> dict[str, Any]:
-        """What is sent to the server as far as it is known, unless it would not be carried."""
+    def carried(self, offer: Offer | None = None) -> S:
+        """The settings as they go to the server, as far as it is known. It raises if any would be lost."""
         offer, settings, profile = offer or self._offer(), self.settings, self.profile
         if fault := offer.fault(settings, self.features):
             raise fault
+        if self.api != ANTHROPIC:
+            refuse_foreign_blocks(settings.messages)
         if settings.stop and offer.info.stops:
             settings = replace(settings, stop=tuple(dict.fromkeys(settings.stop + offer.info.stops)))
         if settings.top_p is None and profile.default_top_p is not None:
             settings = replace(settings, top_p=profile.default_top_p)
-        body = self.format.write(self.model, settings, profile.dialect(self.api), self.decoder is not None)
+        if settings.schema is not None or settings.tools:
+            settings = with_reduced_schemas(settings, profile)
+        return settings
+
+    def write(self, settings: S) -> dict[str, Any]:
+        body = self.format.write(
+            self.model, settings, self.profile.dialect(self.api), self.decoder is not None
+        )
         return _with_extra(body, settings.extra) if settings.extra else body
 
     def _exchange(self, body: Mapping[str, Any]) -> Plan[None]:
@@ -171,10 +188,6 @@ class Call(Errand, Generic[S]):
             decode_response(response, self.format, self.reply)
         elif self.decoder.fault is not None:
             raise self.decoder.fault
-
-    def _check_model(self, names: Sequence[str]) -> None:
-        if names and self.reply.model and self.reply.model not in names:
-            raise Fault("model_not_found", f"the server now runs {self.reply.model!r}, not {self.model!r}")
 
     def _doubts(self, guard: Guard) -> list[str]:
         doubts = [*guard.doubts] if guard.is_sure else ["context_overflow", *guard.doubts]

@@ -40,3 +40,8 @@ def check_object(name: str, value: Any) -> None:
 
 def is_blank(text: str) -> bool:
     return not text or text.isspace()
+
+
+def check_flag(name: str, value: object) -> None:
+    if not isinstance(value, bool):
+        raise ValueError(f"{name}: expected True or False, not {value!r}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from time import monotonic
 from typing import Any, ClassVar, Protocol
 
 from . import limits
@@ -124,6 +125,8 @@ class StreamDecoder:
             self.done = True
         else:
             self.done = reply.ended or not data
+        if reply.first_token_at is None and (reply.deltas or reply.calls):
+            reply.first_token_at = monotonic()
         return real
 
     def _take_marker(self, payload: bytes) -> bool:

@@ -97,16 +97,24 @@ class Driver:
     def __reduce__(self) -> tuple[object, ...]:
         return Driver, (self.transport,)
 
-    def run(self, plan: Plan[T], deadline: float) -> T:
-        return cast(T, self.advance(plan, deadline))
+    def run(self, plan: Plan[T], timeout: float) -> T:
+        return cast(T, self.advance(plan, monotonic() + timeout, renewal=timeout))
 
-    async def arun(self, plan: Plan[T], deadline: float) -> T:
-        return cast(T, await self.aadvance(plan, deadline))
+    async def arun(self, plan: Plan[T], timeout: float) -> T:
+        return cast(T, await self.aadvance(plan, monotonic() + timeout, renewal=timeout))
 
-    def advance(self, plan: Plan[T], deadline: float, outcome: _Outcome = None) -> T | HttpRequest:
-        """Run a plan to its end, or to a streamed request. `outcome` is for the request that it waits on."""
+    def advance(
+        self, plan: Plan[T], deadline: float, outcome: _Outcome = None, renewal: float = 0
+    ) -> T | HttpRequest:
+        """Run a plan to its end, or to a streamed request. `outcome` is for the request that it waits on.
+
+        Each call after the first, as in a series of batches, gets `renewal` seconds of its own.
+        """
+        has_called = False
         try:
             while not (request := _resume(plan, outcome)).stream:
+                if request.purpose == "call":
+                    deadline, has_called = monotonic() + renewal if has_called else deadline, True
                 try:
                     outcome = (self._share if _is_shared(request) else self._fetch)(request, deadline)
                 except BaseException as error:  # the plan hears of an interruption too
@@ -115,9 +123,14 @@ class Driver:
             return cast(T, stop.value)
         return request
 
-    async def aadvance(self, plan: Plan[T], deadline: float, outcome: _Outcome = None) -> T | HttpRequest:
+    async def aadvance(
+        self, plan: Plan[T], deadline: float, outcome: _Outcome = None, renewal: float = 0
+    ) -> T | HttpRequest:
+        has_called = False
         try:
             while not (request := _resume(plan, outcome)).stream:
+                if request.purpose == "call":
+                    deadline, has_called = monotonic() + renewal if has_called else deadline, True
                 try:
                     outcome = await (self._ashare if _is_shared(request) else self._afetch)(request, deadline)
                 except BaseException as error:

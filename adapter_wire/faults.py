@@ -56,6 +56,7 @@ class Fault(Exception):
         problems: Mapping[str, str] | None = None,
         prompt_tokens: int | None = None,
         context_tokens: int | None = None,
+        index: int | None = None,
         advice: str | None = None,
     ) -> None:
         super().__init__(reason, message)
@@ -68,6 +69,8 @@ class Fault(Exception):
         self.problems = problems
         self.prompt_tokens = prompt_tokens
         self.context_tokens = context_tokens
+        #: Which of several texts is at fault.
+        self.index = index
         #: What to do about it, where the usual advice for this reason would be wrong. "" gives none.
         self.advice = advice
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 from .faults import Fault
@@ -23,8 +24,15 @@ class Feature(StrEnum):
 
     CHAT = "chat"
     CONTEXT_TOKENS = "context_tokens"
+    DIMENSIONS = "dimensions"
+    EMBED = "embed"
+    FREQUENCY_PENALTY = "frequency_penalty"
     IMAGES = "images"
     KEEP_ALIVE = "keep_alive"
+    LOGPROBS = "logprobs"
+    MIN_P = "min_p"
+    PRESENCE_PENALTY = "presence_penalty"
+    REPEAT_PENALTY = "repeat_penalty"
     SCHEMA = "schema"
     SCHEMA_WITH_TOOLS = "schema.with_tools"
     SEED = "seed"
@@ -39,6 +47,7 @@ class Feature(StrEnum):
     TOOL_CHOICE = "tool_choice"
     TOOL_CHOICE_NAME = "tool_choice.name"
     TOOLS = "tools"
+    TOP_K = "top_k"
     TOP_P = "top_p"
 
     @property
@@ -50,13 +59,27 @@ class Feature(StrEnum):
 OPTIONAL_FIELDS = frozenset(each for each in Feature if each.field == each) - {
     Feature.CHAT,
     Feature.TEMPERATURE,
+    Feature.EMBED,
+    Feature.DIMENSIONS,
 }
 #: What depends on the model, so that only its server can say.
-MODEL_FEATURES = frozenset({Feature.CHAT, Feature.TOOLS, Feature.IMAGES, Feature.THINK, Feature.THINK_LEVEL})
-# No reply shows whether these had their effect.
-_INVISIBLE = frozenset(
-    {Feature.TEMPERATURE, Feature.SEED, Feature.TOP_P, Feature.CONTEXT_TOKENS, Feature.KEEP_ALIVE}
+MODEL_FEATURES = frozenset(
+    {Feature.CHAT, Feature.EMBED, Feature.TOOLS, Feature.IMAGES, Feature.THINK, Feature.THINK_LEVEL}
 )
+_SAMPLING = (
+    Feature.TOP_P,
+    Feature.TOP_K,
+    Feature.MIN_P,
+    Feature.PRESENCE_PENALTY,
+    Feature.FREQUENCY_PENALTY,
+    Feature.REPEAT_PENALTY,
+    Feature.SEED,
+)
+# No reply shows whether these had their effect.
+_INVISIBLE = frozenset({*_SAMPLING, Feature.TEMPERATURE, Feature.CONTEXT_TOKENS, Feature.KEEP_ALIVE})
+_UNSET_BY_DEFAULT = (*_SAMPLING, Feature.CONTEXT_TOKENS, Feature.KEEP_ALIVE, Feature.LOGPROBS)
+_unset_by_default = attrgetter(*(each.value for each in _UNSET_BY_DEFAULT))
+_NONE_SET = (None,) * len(_UNSET_BY_DEFAULT)
 
 
 @dataclass(frozen=True)
@@ -67,6 +90,12 @@ class Settings:
     max_tokens: int
     temperature: float | None
     top_p: float | None
+    top_k: int | None
+    min_p: float | None
+    presence_penalty: float | None
+    frequency_penalty: float | None
+    repeat_penalty: float | None
+    logprobs: int | None
     seed: int | None
     stop: tuple[str, ...]
     think: Think
@@ -95,9 +124,10 @@ class Settings:
             needed.append(Feature.TEMPERATURE)
             if self.temperature > 1:
                 needed.append(Feature.TEMPERATURE_OVER_1)
-        for feature in (Feature.TOP_P, Feature.SEED, Feature.CONTEXT_TOKENS, Feature.KEEP_ALIVE):
-            if getattr(self, feature) is not None:
-                needed.append(feature)
+        if (values := _unset_by_default(self)) != _NONE_SET:
+            needed += [
+                name for name, value in zip(_UNSET_BY_DEFAULT, values, strict=True) if value is not None
+            ]
         if self.think:
             needed += [Feature.THINK] if self.think is True else [Feature.THINK, Feature.THINK_LEVEL]
             if self.max_tokens <= LEAST_BUDGET:
@@ -182,6 +212,7 @@ class Offer(NamedTuple):
     obeys: bool = False
     model: str = ""
     info: ModelInfo = UNKNOWN_MODEL
+    may_ignore: Collection[Feature] = ()
 
     def refusal(self, feature: Feature) -> str | None:
         """Why `feature` would not reach the model, or None if nothing is known against it."""
@@ -195,6 +226,8 @@ class Offer(NamedTuple):
             return None
         if feature is Feature.THINK_LEVEL:
             return f"{self.model} would ignore the level; use think=True"
+        if feature is Feature.EMBED:
+            return f"{self.model} is not an embedding model; choose one that is"
         if feature is Feature.THINK_OFF:
             return f"{self.model} cannot be told not to think; pass think=None"
         return f"{self.model} does not support it; choose a model that does"
@@ -203,6 +236,7 @@ class Offer(NamedTuple):
         if self.refusal(feature):
             return "unsupported"
         is_vouched = self.info.supports.get(feature, self.obeys and feature not in MODEL_FEATURES)
+        is_vouched = is_vouched and feature not in self.may_ignore
         return "supported" if is_vouched else "unknown"
 
     def fault(self, settings: Settings, features: Sequence[Feature]) -> Fault | None:

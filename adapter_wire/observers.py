@@ -12,13 +12,15 @@ from .reply import Evidence
 from .transport import Address
 
 _LOGGER = logging.getLogger("adapters")
+# Every record has these as attributes. Its message has those that are known.
+_MEASURES = ("first_token_ms", "load_ms", "prompt_ms", "generate_ms", "cached_tokens", "thinking_tokens")
 
 
 @dataclass(frozen=True, eq=False)
 class Operation:
     """What was asked. An observer gets the same object at both ends, so it serves as a key."""
 
-    name: Literal["chat"]
+    name: Literal["chat", "embed", "count_tokens"]
     adapter: str
     model: str
     address: Address
@@ -29,7 +31,7 @@ class Operation:
 class Outcome(NamedTuple):
     """How an operation went, as far as it got. It holds no text of the prompt, the reply or the server."""
 
-    #: A result's finish, an AdapterError's "kind/reason", another exception's class name, or "left".
+    #: A reply's finish, "ok", an AdapterError's "kind/reason", an exception's class name, or "left".
     ending: str
     #: Its `server` is empty until the server has said what it is.
     evidence: Evidence
@@ -71,8 +73,13 @@ class LogLine(Observer):
             "output_tokens": outcome.output_tokens,
             "unchecked": evidence.unchecked,
             "total_ms": round(evidence.total_ms or 0.0, 1),
+            "operation": operation.name,
         }
-        _LOGGER.info(" ".join(f"{name}=%s" for name in record), *record.values(), extra=record)
+        measures = {
+            name: value and round(value, 1) for name in _MEASURES for value in [getattr(evidence, name)]
+        }
+        shown = record | {name: value for name, value in measures.items() if value is not None}
+        _LOGGER.info(" ".join(f"{name}=%s" for name in shown), *shown.values(), extra=record | measures)
 
     def failed(self, operation: Operation, outcome: Outcome, error: Exception) -> None:
         self.ended(operation, outcome)

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from difflib import get_close_matches
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from .apis import ANTHROPIC, NATIVE, OPENAI
 from .features import LEAST_BUDGET, UNKNOWN_MODEL, Feature, ModelInfo, Offer, Think
-
-NATIVE, OPENAI, ANTHROPIC = "ollama-native", "openai-compatible", "anthropic-compatible"
 
 
 class Dialect(NamedTuple):
@@ -31,6 +30,10 @@ class Dialect(NamedTuple):
     level_is_effort: bool = False
     #: The server does not tell the model that a tool's result is an error, though the format can say so.
     drops_tool_errors: bool = False
+    #: The OpenAI format's name for `repeat_penalty`.
+    repeat_field: str = "repeat_penalty"
+    #: With fewer alternatives than this, it gives no logprobs at all.
+    least_alternatives: int = 0
 
     def effort(self, think: Think) -> str | None:
         """`think` as the OpenAI format's `reasoning_effort`."""
@@ -68,6 +71,12 @@ class Profile(NamedTuple):
     window_step: int = 1
     #: Its input count is of the tokens that were not cached, and it does not say how many were.
     omits_cached_tokens: bool = False
+    #: What it takes but ignores for some models, with no sign of which. These are named as unchecked.
+    may_ignore: Collection[Feature] = ()
+    #: How a reply's schema is reduced for it: to what llama.cpp makes a grammar of, or to closed objects.
+    schema_form: Literal["grammar", "closed"] | None = None
+    #: The same for a tool's parameters. "inlined" has no references and no boolean schemas.
+    tool_form: Literal["grammar", "inlined"] | None = None
 
     def dialect(self, api: str) -> Dialect:
         return self.dialects.get(api, PLAIN)
@@ -77,7 +86,14 @@ class Profile(NamedTuple):
     ) -> Offer:
         obeys = bool(self.obeys and info.exists and not info.remote and api in self.dialects)
         return Offer(
-            api, carries, self.name, {**self.refuses, **self.dialect(api).refuses}, obeys, model, info
+            api,
+            carries,
+            self.name,
+            {**self.refuses, **self.dialect(api).refuses},
+            obeys,
+            model,
+            info,
+            self.may_ignore,
         )
 
 
@@ -111,7 +127,11 @@ _USE_OPENAI = f"the server would ignore it on this format; use {OPENAI}"
 
 GENERIC = Profile("generic")
 
-_OLLAMA_OPENAI = Dialect(thinking_field="reasoning")
+_PENALTIES = (Feature.PRESENCE_PENALTY, Feature.FREQUENCY_PENALTY, Feature.REPEAT_PENALTY)
+# The OpenAI format does not define these, though many servers read them.
+_LOCAL_SAMPLING = (Feature.TOP_K, Feature.MIN_P, Feature.REPEAT_PENALTY)
+_USE_NATIVE = f"the server would ignore it on this format; use {NATIVE}"
+_OLLAMA_OPENAI = Dialect(dict.fromkeys(_LOCAL_SAMPLING, _USE_NATIVE), thinking_field="reasoning")
 _OLLAMA_ANTHROPIC = Dialect(
     {Feature.SCHEMA: _USE_OPENAI}, thinking_field="thinking", level_is_effort=True, drops_tool_errors=True
 )
@@ -125,6 +145,9 @@ OLLAMA = Profile(
     cuts_prompts="by default",
     always_counts=True,
     miscounts_thinking_with_schema=True,
+    may_ignore=_PENALTIES,  # the newer of its two engines does
+    schema_form="grammar",
+    tool_form="inlined",
 )
 
 
@@ -133,19 +156,24 @@ def _with_dialect(profile: Profile, api: str, dialect: Dialect) -> Profile:
 
 
 GUARDED_OLLAMA = "0.12.6"
-_OLLAMA_0_30 = OLLAMA._replace(window_step=256)
+_OLLAMA_0_30 = OLLAMA._replace(window_step=256, may_ignore=())
 # These releases reject an effort for most thinking models, and think by default.
 _OLLAMA_0_23_4 = _with_dialect(OLLAMA, OPENAI, _OLLAMA_OPENAI._replace(effort_on=None))
 _WITHOUT_LEVELS = _OLLAMA_ANTHROPIC._replace(
     refuses={**_OLLAMA_ANTHROPIC.refuses, Feature.THINK_LEVEL: _NO_LEVELS}
 )
 _OLLAMA_0_14 = _with_dialect(_OLLAMA_0_23_4, ANTHROPIC, _WITHOUT_LEVELS)
-_OLLAMA_0_12_6 = _OLLAMA_0_14._replace(
+_OLLAMA_0_12_11 = _OLLAMA_0_14._replace(
     lacks={ANTHROPIC: f"Ollama serves this format from 0.14.0; upgrade it, or use {NATIVE}"}
+)
+_OLLAMA_0_12_6 = _OLLAMA_0_12_11._replace(
+    refuses={**OLLAMA.refuses, Feature.LOGPROBS: "Ollama gives them from 0.12.11; upgrade it"}
 )
 _OLLAMA_0_12_4 = _OLLAMA_0_12_6._replace(cuts_prompts="always")
 _NO_SWITCH = f"this format has a thinking switch from Ollama 0.12.4; upgrade it, or use {NATIVE}"
-_WITHOUT_SWITCH = Dialect({Feature.THINK: _NO_SWITCH, Feature.THINK_OFF: _NO_SWITCH}, effort_off=None)
+_WITHOUT_SWITCH = Dialect(
+    {**_OLLAMA_OPENAI.refuses, Feature.THINK: _NO_SWITCH, Feature.THINK_OFF: _NO_SWITCH}, effort_off=None
+)
 #: The profile from each of these releases on, newest first.
 OLLAMA_RELEASES = (
     ((0, 30, 1), _OLLAMA_0_30),
@@ -153,6 +181,7 @@ OLLAMA_RELEASES = (
     ((0, 24, 0), OLLAMA),
     ((0, 23, 4), _OLLAMA_0_23_4),
     ((0, 14, 0), _OLLAMA_0_14),
+    ((0, 12, 11), _OLLAMA_0_12_11),
     ((0, 12, 6), _OLLAMA_0_12_6),
     ((0, 12, 4), _OLLAMA_0_12_4),
     ((0, 0, 0), _with_dialect(_OLLAMA_0_12_4, OPENAI, _WITHOUT_SWITCH)),
@@ -171,6 +200,7 @@ _LLAMA_DIALECTS = {
         {**_LLAMA_REFUSES, Feature.THINK_LEVEL: _NO_LEVELS},
         template_switch=True,
         thinking_field="reasoning_content",
+        least_alternatives=1,
     ),
     ANTHROPIC: Dialect(
         {**_LLAMA_REFUSES, Feature.SCHEMA: _USE_OPENAI},
@@ -184,12 +214,14 @@ LLAMA_CPP = Profile(
     "llama.cpp",
     _LLAMA_DIALECTS,
     lacks={NATIVE: f"llama-server does not serve this format; use {OPENAI}"},
-    refuses=_LLAMA_REFUSES,
+    refuses={**_LLAMA_REFUSES, Feature.DIMENSIONS: _IGNORED},
     lookups="llama.cpp",
     default_top_p=1.0,
     obeys=True,
     drops_tools=True,
     closes_after_stream=True,
+    schema_form="grammar",
+    tool_form="grammar",
 )
 
 _WHILE_BUSY = "Docker Model Runner ignores it while the model is busy"
@@ -207,13 +239,19 @@ DOCKER = Profile(
         ),
     },
     empty_404_is_missing_model=True,
+    schema_form="grammar",
+    tool_form="grammar",
 )
 
 HOSTED_OPENAI = Profile(
     "openai",
     {
         OPENAI: Dialect(
-            {Feature.STOP_OVER_4: "OpenAI takes at most four"}, limit_field="max_completion_tokens"
+            {
+                Feature.STOP_OVER_4: "OpenAI takes at most four",
+                **dict.fromkeys(_LOCAL_SAMPLING, "OpenAI has no such field"),
+            },
+            limit_field="max_completion_tokens",
         )
     },
     obeys=True,
@@ -229,13 +267,15 @@ HOSTED_ANTHROPIC = Profile(
         OPENAI: Dialect(
             {
                 **_UP_TO_1,
-                Feature.SEED: _IGNORED,
+                **dict.fromkeys((Feature.SEED, Feature.LOGPROBS, *_PENALTIES, *_LOCAL_SAMPLING), _IGNORED),
                 Feature.SCHEMA: _USE_ANTHROPIC,
                 Feature.THINK: _USE_ANTHROPIC,
             }
         ),
     },
+    refuses={Feature.EMBED: "Anthropic has no embeddings endpoint"},
     obeys=True,
+    schema_form="closed",
 )
 
 PROFILES = {

@@ -46,18 +46,24 @@ def check_input_count(settings: Settings, reply: Reply) -> None:
     counted = reply.token_counts()[0]
     if not counted or settings.allow_truncation or not (reply.finish or reply.ended):
         return
-    most = counted + (reply.cached_tokens or 0)  # some servers leave these out of the count
-    if most * _SUSPECT_CHARACTERS >= sum([len(message.text) for message in settings.messages]):
-        return
-    words, enough = 0, max(2 * most, _FEWEST_WORDS)
-    for message in settings.messages:
-        for start in range(0, len(message.text), _PIECE):
-            words += len(re.findall(_WORD, _REPEATS.sub(r"\1", message.text[start : start + _PIECE])))
+    # Some servers leave cached tokens out of the count.
+    if fault := cut_count(
+        counted + (reply.cached_tokens or 0), [message.text for message in settings.messages]
+    ):
+        raise fault
+
+
+def cut_count(counted: int, texts: Sequence[str]) -> Fault | None:
+    if counted * _SUSPECT_CHARACTERS >= sum(map(len, texts)):
+        return None
+    words, enough = 0, max(2 * counted, _FEWEST_WORDS)
+    for text in texts:
+        for start in range(0, len(text), _PIECE):
+            words += len(re.findall(_WORD, _REPEATS.sub(r"\1", text[start : start + _PIECE])))
             if words > enough:
-                raise Fault(
-                    "context_overflow",
-                    f"the server read {counted} tokens of a prompt of more than {enough} words, so it cut it",
-                )
+                message = f"the server read {counted} tokens of more than {enough} words, so it cut them"
+                return Fault("context_overflow", message)
+    return None
 
 
 def unchecked(
@@ -74,6 +80,8 @@ def unchecked(
         names.append("think")
     if settings.stop and any(stop in text for stop in settings.stop):
         names.append("stop")
+    if settings.logprobs is not None and not reply.logprobs:  # which only a reply with no text may lack
+        names.append("logprobs")
     if settings.extra:
         names.append("extra")
     return tuple(dict.fromkeys(names)) if names else ()

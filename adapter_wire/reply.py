@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Sequence
+from time import monotonic
 from typing import Any, NamedTuple
 
 from . import limits
@@ -36,6 +37,14 @@ class Evidence(NamedTuple):
     raw_finish: str | None = None
     total_ms: float | None = None
     unchecked: tuple[str, ...] = ()
+    #: From the start of a stream to its first output, as measured here.
+    first_token_ms: float | None = None
+    # The rest are as the server gave them.
+    load_ms: float | None = None
+    prompt_ms: float | None = None
+    generate_ms: float | None = None
+    cached_tokens: int | None = None
+    thinking_tokens: int | None = None
 
 
 class CallDraft:
@@ -75,6 +84,13 @@ class Reply:
         self.overruled_finish: str | None = None
         self.model: str | None = None
         self.counts: dict[str, int] = {}
+        #: The server's own entries, one for each token.
+        self.logprobs: list[Any] = []
+        self.load_ms: float | None = None
+        self.prompt_ms: float | None = None
+        self.generate_ms: float | None = None
+        #: When a stream's first output came, by `time.monotonic()`.
+        self.first_token_at: float | None = None
         #: The body of a 200, or the last event of its stream. None until one has come.
         self.raw: bytes | None = None
         #: Set by the format at the server's end marker, such as `[DONE]`.
@@ -161,6 +177,19 @@ class Reply:
             given.update(self.counts)
         self.counts.update(given)
 
+    def set_timings(
+        self, *, load: object = None, prompt: object = None, generate: object = None, per_ms: float = 1
+    ) -> None:
+        """Take the server's own times, in a unit of which `per_ms` make a millisecond."""
+        self.load_ms = _duration(load, per_ms)
+        self.prompt_ms = _duration(prompt, per_ms)
+        self.generate_ms = _duration(generate, per_ms)
+
+    def add_logprobs(self, entries: object) -> None:
+        """Take entries that have `token`, `logprob` and `top_logprobs`."""
+        if type(entries) is list:
+            self.logprobs += entries
+
     def token_counts(self) -> tuple[int | None, int | None]:
         """The whole input, cached tokens included, and the whole output."""
         counts = self.counts
@@ -178,6 +207,34 @@ class Reply:
     def thinking_tokens(self) -> int | None:
         """How much of the output was thinking, if the server said."""
         return self.counts.get("thinking")
+
+    def evidence(
+        self,
+        api: str,
+        server: str,
+        *,
+        version: str | None = None,
+        digest: str | None = None,
+        started: float | None = None,
+        unchecked: tuple[str, ...] = (),
+    ) -> Evidence:
+        """Its times run from `started`, a `time.monotonic()` value, if there was a request."""
+        first = self.first_token_at
+        return Evidence(
+            adapter=api,
+            server=server,
+            server_version=version,
+            digest=digest,
+            raw_finish=self.finish,
+            total_ms=None if started is None else (monotonic() - started) * 1000,
+            unchecked=unchecked,
+            first_token_ms=None if started is None or first is None else (first - started) * 1000,
+            load_ms=self.load_ms,
+            prompt_ms=self.prompt_ms,
+            generate_ms=self.generate_ms,
+            cached_tokens=self.cached_tokens,
+            thinking_tokens=self.thinking_tokens,
+        )
 
     def start_call(self, index: object, call_id: object, name: object, arguments: object) -> CallDraft:
         """Begin a tool call. `arguments` is an object, JSON text or the start of it, or None."""
@@ -250,6 +307,10 @@ class Reply:
 def over_limit(output_tokens: int | None, limit: int) -> bool:
     """Whether a count shows that the limit was ignored. Servers differ by a few in what they count."""
     return (output_tokens or 0) > limit + limit // 10 + 2
+
+
+def _duration(value: Any, per_ms: float) -> float | None:
+    return value / per_ms if type(value) in (int, float) and 0 <= value < 2**63 else None
 
 
 def _begins_another(call: CallDraft, call_id: str, name: str, arguments: object) -> bool:

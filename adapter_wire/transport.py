@@ -74,6 +74,9 @@ class HttpRequest(NamedTuple):
     purpose: Purpose = "look-up"
     feedback: Feedback | None = None
 
+    def __deepcopy__(self, memo: object) -> HttpRequest:
+        return self  # it is frozen, and a copy of its feedback would reach no adapter
+
     def __repr__(self) -> str:
         return f"<HttpRequest {self.method} {self.address.url(self.path)}>"
 

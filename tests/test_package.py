@@ -20,9 +20,9 @@ def texts(*patterns):
 class Package(unittest.TestCase):
     def test_the_public_names(self):
         expected = """ADAPTERS PROFILES Adapter AdapterError AnthropicCompatibleAdapter AsyncStream
-            ChatRequest ChatResult CheckedRequest Delta Dialect Evidence HttpTransport Kind Message Observer
-            OllamaChatAdapter OpenAICompatibleAdapter Operation Outcome Partial Profile Provenance Reason
-            Reply Stream Tool ToolCall Transport
+            ChatRequest ChatResult CheckedRequest Delta Dialect Embeddings Evidence HttpTransport Kind
+            Message Observer OllamaChatAdapter OpenAICompatibleAdapter Operation Outcome Partial Profile
+            Provenance Reason Reply Stream TokenCount TokenLogprob Tool ToolCall Transport
             __version__ from_env result settings_from_env validate"""
         self.assertEqual([name for name in adapters.__all__ if hasattr(adapters, name)], expected.split())
 

@@ -23,6 +23,12 @@ NEEDED_CASES = ("complete", "output-limit", "missing-model", "thinking-left-on",
 #: For each optional field: settings that use it, and what they must add to the request body.
 SETTINGS: dict[str, tuple[dict[str, Any], str]] = {
     "top_p": ({"top_p": 0.375}, "0.375"),
+    "top_k": ({"top_k": 4321}, "4321"),
+    "min_p": ({"min_p": 0.0625}, "0.0625"),
+    "presence_penalty": ({"presence_penalty": 0.875}, "0.875"),
+    "frequency_penalty": ({"frequency_penalty": -0.875}, "-0.875"),
+    "repeat_penalty": ({"repeat_penalty": 1.375}, "1.375"),
+    "logprobs": ({"logprobs": 19}, "19"),
     "seed": ({"seed": 90210}, "90210"),
     "stop": ({"stop": ("HALT",)}, "HALT"),
     "context_tokens": ({"context_tokens": 1536}, "1536"),

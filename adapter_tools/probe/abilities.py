@@ -7,7 +7,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from adapter_wire.profiles import ANTHROPIC, OPENAI, PLAIN
+from adapter_wire.apis import ANTHROPIC, OPENAI
+from adapter_wire.profiles import PLAIN
 from adapters import Tool
 
 from ..cases import CASES, WEATHER

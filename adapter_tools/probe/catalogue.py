@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from adapter_wire.profiles import ANTHROPIC, NATIVE, OPENAI
+from adapter_wire.apis import ANTHROPIC, NATIVE, OPENAI
 
 from . import abilities, endpoints, images, limits, sampling, shape
 from .findings import Finding, State

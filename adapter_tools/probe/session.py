@@ -9,9 +9,9 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
+from adapter_wire.apis import NATIVE
 from adapter_wire.decoder import FRAMINGS
 from adapter_wire.json_text import dig, load_json, positive
-from adapter_wire.profiles import NATIVE
 from adapter_wire.server_errors import error_in, read_error
 from adapters import Adapter, AdapterError, ChatRequest, result, validate
 

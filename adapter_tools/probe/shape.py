@@ -6,8 +6,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from adapter_wire.apis import OPENAI
 from adapter_wire.json_text import dig, items_of, load_json
-from adapter_wire.profiles import OPENAI
 
 from .findings import Finding, effect
 from .session import (

@@ -11,8 +11,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
+from adapter_wire.apis import ANTHROPIC, NATIVE, OPENAI
 from adapter_wire.json_text import dump_json, load_json
-from adapter_wire.profiles import ANTHROPIC, NATIVE, OPENAI
 from adapter_wire.redaction import DISTINCTIVE_SECRET, REDACTED, redact
 from adapter_wire.transport import HttpRequest
 

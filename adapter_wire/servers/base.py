@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from math import inf
 from time import monotonic
 from typing import Any, NamedTuple
 
+from ..apis import NATIVE
 from ..driver import Plan, ready
 from ..faults import Fault
-from ..features import UNKNOWN_MODEL, ModelInfo, Settings
+from ..features import UNKNOWN_MODEL, ModelInfo, Settings, refused
 from ..json_text import dig, items_of, positive, text_of
 from ..profiles import Profile
 from ..reply import Reply
+from ..server_errors import read_error
 from ..transport import HttpResponse
 from .site import Site, document_of
 
 # Calls that follow each other this closely share their look-ups. Reloading a model takes many times longer.
 _RECENT_SECONDS = 0.05
+_ANTHROPIC_INPUT = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
 def now() -> float:
@@ -32,6 +36,15 @@ def is_recent(moment: float) -> bool:
 class Identity(NamedTuple):
     profile: Profile
     version: str | None = None
+
+
+class TokenCount(NamedTuple):
+    """A prompt's size. Each part is exact, or None where the server does not give it."""
+
+    input_tokens: int | None
+    context_tokens: int | None
+    #: Whether the prompt alone fits in the context.
+    fits: bool | None
 
 
 class CachedModel:
@@ -97,6 +110,22 @@ class Guard:
             check_fit(*reply.token_counts(), self.settings.context_tokens)
         return ready(None)
 
+    def count(self, body: dict[str, Any]) -> Plan[TokenCount]:
+        """The size of the prompt in `body`, which is the call's own with a limit of one token."""
+        raise refused("count_tokens", f"{self.cached.profile.name} has no exact way to count a prompt")
+
+    def count_by_calling(self, body: dict[str, Any], window: int | None) -> Plan[TokenCount]:
+        """Exact where the server refuses a prompt that is too long, or this one is known to fit."""
+        response = yield self.site.request(self.site.chat_path, body, "token count", "check")
+        if response.status != 200:
+            fault = read_error(response.status, response.body, response.headers)
+            if fault.reason != "context_overflow":
+                raise fault
+            return TokenCount(fault.prompt_tokens, fault.context_tokens or window, False)
+        usage = dig(document_of(response), "usage")
+        parts = ("prompt_tokens",) if dig(usage, "prompt_tokens") else _ANTHROPIC_INPUT
+        return TokenCount(sum(positive(dig(usage, part)) or 0 for part in parts) or None, window, True)
+
 
 class Backend:
     """One kind of server: its signs, look-ups, guard and error wording. This one is any unknown server."""
@@ -131,6 +160,14 @@ class Backend:
                 if dig(entry, "id") == model:
                     return positive(dig(entry, "max_model_len"))
         return None
+
+    def embedding_request(
+        self, api: str, model: str, texts: Sequence[str], may_cut: bool
+    ) -> tuple[str, dict[str, Any]]:
+        """The path and the body that embed `texts`."""
+        if api == NATIVE:
+            return "/api/embed", {"model": model, "input": texts, "truncate": may_cut}
+        return "/v1/embeddings", {"model": model, "input": texts, "encoding_format": "base64"}
 
     def reword(self, fault: Fault, profile: Profile, api: str, model: str) -> None:
         """Correct a failure's reason and advice by what is known of this server."""

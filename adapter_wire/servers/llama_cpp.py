@@ -8,15 +8,16 @@ from hashlib import sha256
 from typing import Any
 from urllib.parse import quote
 
+from ..apis import ANTHROPIC, OPENAI
 from ..driver import Plan, ready
 from ..faults import Fault
 from ..features import Feature, ModelInfo
 from ..json_text import dig, dump_json, items_of, positive, text_of
 from ..messages import Message, Tool
-from ..profiles import LLAMA_CPP
+from ..profiles import LLAMA_CPP, Profile
 from ..reply import Reply
 from ..transport import HttpResponse
-from .base import Backend, Guard, Identity, Signs, check_fit
+from .base import Backend, Guard, Identity, Signs, TokenCount, check_fit
 from .prompts import openai_prompt
 from .site import Site, document_of
 from .templates import check_template
@@ -50,6 +51,28 @@ class _LlamaGuard(Guard):
             if not self.settings.allow_truncation:
                 check_fit(read, written, window)
         return ready(None)
+
+    def count(self, body: dict[str, Any]) -> Plan[TokenCount]:
+        window, counted = self.cached.info.configured_window(), None
+        if not any(message.images for message in self.settings.messages):  # its counting leaves them out
+            if self.api == ANTHROPIC:
+                counted = positive(
+                    dig((yield from self._ask("/v1/messages/count_tokens", body)), "input_tokens")
+                )
+            elif self.api == OPENAI and (
+                prompt := dig((yield from self._ask("/apply-template", body)), "prompt")
+            ):
+                split = yield from self._ask(
+                    "/tokenize", {"model": self.model, "content": prompt, "add_special": True}
+                )
+                counted = len(items_of(dig(split, "tokens")))
+        if not counted:
+            return (yield from self.count_by_calling(body, window))
+        # It refuses a prompt that fills the window to the last token.
+        return TokenCount(counted, window, counted < window if window else None)
+
+    def _ask(self, path: str, body: dict[str, Any]) -> Plan[Any]:
+        return document_of((yield self.site.request(self.site.root + path, body, "token count", "check")))
 
 
 class LlamaCpp(Backend):
@@ -96,6 +119,14 @@ class LlamaCpp(Backend):
             names=tuple(entries),
             server_version=site.label(dig(props, "build_info")),
         )
+
+    def reword(self, fault: Fault, profile: Profile, api: str, model: str) -> None:
+        super().reword(fault, profile, api, model)
+        if "too large to process" in fault.message or "larger than the max context size" in fault.message:
+            fault.reason = "context_overflow"
+        elif "does not support embeddings" in fault.message or "Pooling type 'none'" in fault.message:
+            fault.reason, fault.feature = "unsupported", "embed"
+            fault.advice = "start llama-server with an embedding model and --embeddings"
 
 
 def _by_name(listing: Any) -> dict[str, Any]:

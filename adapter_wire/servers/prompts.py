@@ -1,4 +1,4 @@
-"""A prompt in the OpenAI shape, for servers that render or count only that, whatever the call's format."""
+"""A prompt in the OpenAI shape. That format sends it, and so do the checks that render a prompt."""
 
 from __future__ import annotations
 
@@ -6,16 +6,20 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from ..images import media_type, to_base64
+from ..apis import NATIVE, OPENAI
+from ..blocks import arranged, blocks_in, unmarked
+from ..images import to_data_url
+from ..json_text import dig
 from ..messages import Message, Tool
 
 
-def function_tools(tools: Sequence[Tool]) -> list[dict[str, Any]]:
+def function_tools(tools: Sequence[Tool], api: str = NATIVE) -> list[dict[str, Any]]:
     """Tool declarations, which the native and OpenAI formats spell alike."""
     return [
         {
             "type": "function",
-            "function": {"name": tool.name, "description": tool.description, "parameters": tool.parameters},
+            "function": {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+            | (dig(tool.state, api) or {}),
         }
         for tool in tools
     ]
@@ -23,16 +27,18 @@ def function_tools(tools: Sequence[Tool]) -> list[dict[str, Any]]:
 
 def openai_prompt(model: str, messages: Sequence[Message], tools: Sequence[Tool]) -> dict[str, Any]:
     body = {"model": model, "messages": [openai_turn(message, "reasoning") for message in messages]}
-    return body | {"tools": function_tools(tools)} if tools else body
+    return body | {"tools": function_tools(tools, OPENAI)} if tools else body
 
 
 def openai_turn(message: Message, thinking_field: str | None) -> dict[str, Any]:
     turn: dict[str, Any] = {"role": message.role, "content": message.text}
     if message.images:
-        urls = [f"data:{media_type(image)};base64,{to_base64(image)}" for image in message.images]
-        turn["content"] = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
-        if message.text.strip():
-            turn["content"].append({"type": "text", "text": message.text})
+        images = [{"url": to_data_url(image)} for image in message.images]
+        for place, image in enumerate(images):
+            if detail := dig(message.state, OPENAI, "image_details", place):
+                image["detail"] = detail
+        parts = [{"type": "image_url", "image_url": image} for image in images]
+        turn["content"] = arranged(unmarked(blocks_in(message.state)), message.text, parts)
     if message.tool_call_id:
         turn["tool_call_id"] = message.tool_call_id
     if message.thinking and thinking_field:

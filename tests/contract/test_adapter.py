@@ -231,7 +231,8 @@ class AdapterRules(Rules):
         ):
             expected = dict.fromkeys(FIELDS.split(), "supported") | dict.fromkeys(unknown.split(), "unknown")
             expected |= dict.fromkeys(unsupported.split(), "unsupported")
-            self.assertEqual(offline(format, "auto", server).capabilities("m"), expected)
+            found = offline(format, "auto", server).capabilities("m")
+            self.assertEqual({name: found[name] for name in expected}, expected)
 
     def test_provenance_is_asked_afresh(self):
         for format in FORMATS:

@@ -293,11 +293,16 @@ class BodyRules(Rules):
                 expected = {"role": "assistant", "content": "Yes"} | fields
                 self.assertEqual(earlier_turn(format, server, thinking="Hm"), expected)
 
-    def test_openai_thinking_goes_back_in_the_field_that_it_came_in(self):
-        for came_in, goes_in in (("reasoning_content", "reasoning_content"), ("role", "reasoning")):
-            state = {OPENAI.name: {"thinking_field": came_in}}
-            sent = earlier_turn(OPENAI, "ollama", thinking="Hm", state=state)
-            self.assertEqual(sent, {"role": "assistant", "content": "Yes", goes_in: "Hm"})
+    def test_openai_thinking_goes_back_in_the_servers_field_or_else_the_one_that_it_came_in(self):
+        for server, came_in, sent in (
+            ("generic", "reasoning_content", {"reasoning_content": "Hm"}),
+            ("generic", "role", {}),
+            ("ollama", "reasoning_content", {"reasoning": "Hm"}),
+        ):
+            turn = earlier_turn(
+                OPENAI, server, thinking="Hm", state={OPENAI.name: {"thinking_field": came_in}}
+            )
+            self.assertEqual(turn, {"role": "assistant", "content": "Yes"} | sent)
 
     def test_anthropic_signed_thinking_goes_back_as_it_came(self):
         signed = {"type": "thinking", "thinking": "Hm", "signature": "s"}

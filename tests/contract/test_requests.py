@@ -15,6 +15,12 @@ LIMITS = {
     "max_tokens": ((1, LARGEST), (0, LARGEST + 1, 1.0, None, "1")),
     "temperature": ((None, 0, 0.5, 2), (-0.001, 2.001, "1")),
     "top_p": ((None, 0, 0.5, 1), (-0.001, 1.001, "1")),
+    "top_k": ((None, 1, LARGEST), (0, LARGEST + 1, 1.0)),
+    "min_p": ((None, 0, 0.5, 1), (-0.001, 1.001)),
+    "presence_penalty": ((None, -2, 0.5, 2), (-2.001, 2.001)),
+    "frequency_penalty": ((None, -2, 0.5, 2), (-2.001, 2.001)),
+    "repeat_penalty": ((None, 0.01, 1, 10), (0, 0.009, 10.001)),
+    "logprobs": ((None, 0, 20), (-1, 21, 1.0)),
     "seed": ((None, 0, LARGEST), (-1, LARGEST + 1, 1.0, "1")),
     "context_tokens": ((None, 256, LARGEST), (255, LARGEST + 1, 256.0, "256")),
     "keep_alive": ((None, -LARGEST, 0, 0.5, LARGEST), (-LARGEST - 1, LARGEST + 1)),
@@ -40,6 +46,10 @@ class RequestRules(Rules):
                 "seed": None,
                 "context_tokens": None,
                 "top_p": None,
+                **dict.fromkeys(
+                    ("top_k", "min_p", "presence_penalty", "frequency_penalty", "repeat_penalty")
+                ),
+                "logprobs": None,
                 "stop": (),
                 "think": False,
                 "tools": (),
@@ -80,7 +90,7 @@ class RequestRules(Rules):
             self.assert_invalid("keep_alive: expected seconds or a duration", check, keep_alive=duration)
 
     def test_think_is_a_switch_or_a_level(self):
-        for think in (0, 1, "", "yes", "LOW", "max", []):
+        for think in (0, 1, "", "yes", "LOW", "most", []):
             self.assert_invalid("think: expected True, False, None or one of", check, think=think)
 
     def test_allow_truncation_is_a_bool(self):

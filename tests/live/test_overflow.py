@@ -157,9 +157,9 @@ class PromptCheck(LiveCase):
                 with self.subTest(adapter.name, shape=shape, tokens=tokens):
                     self.assertEqual(count(adapter, messages, tokens - overhead), tokens)
             for excess, adapter in product((1, 2, 3, 16, 64), adapters):
-                with self.subTest(adapter.name, shape=shape, excess=excess):
-                    with self.fails("context_overflow", partial=None):
-                        count(adapter, messages, WINDOW + excess - overhead)
+                refusal = self.fails("context_overflow", partial=None)
+                with self.subTest(adapter.name, shape=shape, excess=excess), refusal:
+                    count(adapter, messages, WINDOW + excess - overhead)
 
     def test_a_warm_short_prompt_is_sent_once(self):
         for api in V1_APIS:

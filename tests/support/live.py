@@ -13,8 +13,8 @@ import unittest
 from contextlib import contextmanager
 from pathlib import Path
 
+from adapter_wire.apis import ANTHROPIC, NATIVE, OPENAI
 from adapter_wire.http.client import HttpTransport
-from adapter_wire.profiles import ANTHROPIC, NATIVE, OPENAI
 from adapters import ADAPTERS, AdapterError, Tool
 from lab import models, programs, servers
 

@@ -5,7 +5,7 @@ import unittest
 from unittest import mock
 
 from adapter_tools.canned import CannedResponse, CannedTransport
-from adapter_wire.profiles import NATIVE, OPENAI
+from adapter_wire.apis import NATIVE, OPENAI
 from adapter_wire.transport import HttpRequest
 from adapters import ADAPTERS, AdapterError, Tool
 from tests.support.loopback import http

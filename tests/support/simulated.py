@@ -7,7 +7,7 @@ import re
 import zlib
 
 from adapter_tools.canned import CannedResponse, CannedTransport
-from adapter_wire.profiles import NATIVE, OPENAI
+from adapter_wire.apis import NATIVE, OPENAI
 from adapters import ADAPTERS
 from tests.support.loopback import scripted_whole, sse
 from tests.support.scripted import scripted

@@ -86,7 +86,7 @@ class Gates(VerdictTest):
         self.assertFalse(self.decided(missing, "UNSUPPORTED", "capability", "tools").expected)
 
     def test_what_the_server_supports_may_still_be_unmapped(self):
-        self.decided(cut(row()), "UNSUPPORTED", "mapping", "logprobs")
+        self.decided(cut(row(api=OPENAI)), "UNSUPPORTED", "mapping", "completions")
 
     def test_a_recording_of_another_mapping(self):
         class Revised(OllamaChatAdapter):

@@ -5,7 +5,7 @@ import gc
 import logging
 from contextlib import suppress
 
-from adapter_wire.profiles import NATIVE
+from adapter_wire.apis import NATIVE
 from adapters import AdapterError, ChatRequest, Observer
 from tests.support.loopback import WAYS, acall, call
 from tests.support.scripted import MODEL, ScriptedCase, ScriptedOllama, scripted

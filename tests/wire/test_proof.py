@@ -4,7 +4,7 @@ import random
 import string
 from dataclasses import replace
 
-from adapter_wire.profiles import ANTHROPIC, NATIVE, OPENAI
+from adapter_wire.apis import ANTHROPIC, NATIVE, OPENAI
 from adapters import (
     ADAPTERS,
     PROFILES,
@@ -64,7 +64,7 @@ class InputCount(ScriptedCase):
     def test_nor_are_cached_tokens_that_the_count_leaves_out(self):
         server, request = ScriptedServer(), ChatRequest("one two " * 1500)
         choices = [{"message": {"content": "Hi"}, "finish_reason": "stop"}]
-        for cached in ({"prompt_tokens_details": {"cached_tokens": 3000}},):
+        for cached in ({"prompt_tokens_details": {"cached_tokens": 3000}}, {"cache_read_input_tokens": 3000}):
             usage = {"prompt_tokens": 1, "completion_tokens": 1, **cached}
             server.routes["/v1/chat/completions"] = {"choices": choices, "usage": usage}
             self.assertEqual(server.adapter().complete(MODEL, request).text, "Hi")

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
+from ...apis import NATIVE
 from ...driver import Plan, ready
 from ...explain import usual_advice
 from ...faults import Fault
@@ -29,7 +32,7 @@ class _AnyOllama(Backend):
             fault.reason, fault.advice = (
                 ("incomplete", "raise max_tokens") if is_cut else ("invalid_output", "")
             )
-        elif fault.reason == "context_overflow":
+        elif fault.reason == "context_overflow" and fault.advice is None:
             fault.advice = "shorten the prompt, use a larger context, or pass allow_truncation=True"
         elif fault.reason == "model_not_found" and model:
             fault.advice = f"run `ollama pull {model}`, or {usual_advice(fault)}"
@@ -65,6 +68,11 @@ class Ollama(_AnyOllama):
 
     def describe(self, site: Site, model: str, before: ModelInfo | None) -> Plan[ModelInfo]:
         return describe(site, model, before)
+
+    def embedding_request(
+        self, api: str, model: str, texts: Sequence[str], may_cut: bool
+    ) -> tuple[str, dict[str, Any]]:
+        return super().embedding_request(NATIVE, model, texts, may_cut)  # /v1 always cuts a long text
 
     def running_window(self, site: Site, model: str, info: ModelInfo) -> Plan[int | None]:
         with suppress(Fault):

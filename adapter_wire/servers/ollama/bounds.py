@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from ...features import ModelInfo, Settings
 from ...json_text import dump_json
 from ...messages import Message
-from .prompt import function_tools
+from ..prompts import function_tools
 
 TOKENS_PER_TURN = 16
 _TOKENS_PER_CALL = 128

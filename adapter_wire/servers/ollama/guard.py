@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ...apis import ANTHROPIC, NATIVE, OPENAI
 from ...driver import Plan
 from ...faults import Fault, Reason
-from ...features import SMALLEST_WINDOW, Settings
+from ...features import SMALLEST_WINDOW, Settings, refused
 from ...json_text import dig, positive, text_of
 from ...messages import Message, Tool
-from ...profiles import ANTHROPIC, GUARDED_OLLAMA, NATIVE, OPENAI
+from ...profiles import GUARDED_OLLAMA
 from ...proof import runs_twice
 from ...reply import Reply
 from ...server_errors import read_error
 from ...transport import HttpResponse
-from ..base import CachedModel, Guard, check_fit, is_recent
+from ..base import CachedModel, Guard, TokenCount, check_fit, is_recent
 from ..site import Site, document_of
 from ..templates import check_template
 from .bounds import TOKENS_PER_TURN, most_prompt_tokens, most_tokens, rules_out_cut
@@ -176,6 +177,29 @@ class OllamaGuard(RoundingGuard):
             return False
         message = f"the prompt has {checked} tokens, and the server cut it to {read}"
         raise Fault("context_overflow", message, prompt_tokens=checked, context_tokens=window)
+
+    def count(self, body: dict[str, Any]) -> Plan[TokenCount]:
+        if self._is_old or self.cached.info.remote:
+            why = f"it needs Ollama {GUARDED_OLLAMA} or later, and a model that runs there"
+            raise refused("count_tokens", why)
+        yield from self._window.prepare()
+        try:
+            counted = yield from self._check()
+        except Fault as fault:
+            if fault.reason != "context_overflow":
+                raise
+            return TokenCount(
+                fault.prompt_tokens, (yield from self._window.find()) or fault.context_tokens, False
+            )
+        if counted is None:
+            raise refused("count_tokens", "Ollama's native API, which counts, does not answer here")
+        window = yield from self._window.find(counted)
+        slack, has_images = self._format_slack(), any(message.images for message in self.settings.messages)
+        if self.api == NATIVE or not (slack or has_images) or (window and counted > window):
+            return TokenCount(counted, window, not window or counted <= window)
+        read = (yield from self.count_by_calling(body, window)).input_tokens
+        is_cut = read is not None and read < counted - slack
+        return TokenCount(counted if is_cut else read, window, not is_cut)
 
     def _format_slack(self) -> int:
         """How far a whole prompt's count can be from the check's, as each format is converted its own way."""

@@ -12,6 +12,7 @@ from ..site import Site
 
 _CAPABILITIES = {
     Feature.CHAT: "completion",
+    Feature.EMBED: "embedding",
     Feature.TOOLS: "tools",
     Feature.IMAGES: "vision",
     Feature.THINK: "thinking",

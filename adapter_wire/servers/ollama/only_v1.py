@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ...apis import OPENAI
 from ...driver import Plan
 from ...faults import Fault
 from ...json_text import dig, text_of
 from ...messages import Message, Tool
-from ...profiles import OPENAI
 from ..prompts import openai_prompt
 from ..site import document_of
 from ..templates import check_template

@@ -5,22 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ...apis import NATIVE
 from ...images import to_base64
-from ...json_text import dig
 from ...messages import Message, Tool
-
-
-def function_tools(tools: Sequence[Tool], api: str = NATIVE) -> list[dict[str, Any]]:
-    """Tool declarations, which the native and OpenAI formats spell alike."""
-    return [
-        {
-            "type": "function",
-            "function": {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-            | (dig(tool.state, api) or {}),
-        }
-        for tool in tools
-    ]
+from ..prompts import function_tools
 
 
 def native_prompt(model: str, messages: Sequence[Message], tools: Sequence[Tool]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import json
 from dataclasses import replace
 
-from adapter_wire.profiles import ANTHROPIC, NATIVE, OPENAI
+from adapter_wire.apis import ANTHROPIC, NATIVE, OPENAI
 from adapters import ADAPTERS, ChatRequest, Message, ToolCall
 from tests.support.scripted import MODEL, WEATHER, ScriptedCase, ScriptedOllama, scripted
 
@@ -69,7 +69,7 @@ class CurrentOllama(ScriptedCase):
             ([False], (None, False)),
         ):
             self.server.declare("thinking", thinking={"values": values})
-            for think in (None, False, True, "low", "medium", "high"):
+            for think in (None, False, True, "low", "medium", "high", "max"):
                 with self.subTest(values=values, think=think):
                     if think in taken:
                         self.assertEqual(self.ask(replace(HELLO, think=think)).evidence.unchecked, ())
@@ -78,6 +78,14 @@ class CurrentOllama(ScriptedCase):
                         self.assertEqual(
                             (error.feature, "think=None" in error.message), ("think", think is False)
                         )
+
+    def test_a_level_goes_as_an_effort_on_the_anthropic_format(self):
+        self.server.declare("thinking", thinking={"values": ["low"]})
+        self.ask(replace(HELLO, think="low"), ANTHROPIC)
+        body = self.server.last_chat()
+        self.assertEqual((body["output_config"], "thinking" in body), ({"effort": "low"}, False))
+        self.server.version = "0.23.3"
+        self.failure("unsupported", self.ask, replace(HELLO, think="low"), ANTHROPIC)
 
 
 class Mlx(ScriptedCase):

@@ -5,8 +5,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+from adapter_wire.apis import ANTHROPIC, NATIVE, OPENAI
 from adapter_wire.faults import Fault
-from adapter_wire.profiles import ANTHROPIC, NATIVE, OPENAI
 from adapters import ADAPTERS, PROFILES, ChatRequest, Dialect, Message, __version__
 from tests.support.scripted import MODEL, PNG, WEATHER, ScriptedCase, ScriptedOllama, ScriptedServer, scripted
 
@@ -423,11 +423,27 @@ class Questions(ScriptedCase):
     def test_capabilities_join_the_format_the_server_and_the_model(self):
         server = ScriptedOllama()
         server.shown["capabilities"].append("tools")
-        common = {"chat", "stop", "tools", "top_p"}
+        server.version = "0.32.14"
+        common, sampled = (
+            {"chat", "stop", "tools", "top_p"},
+            {"seed", "logprobs", "presence_penalty", "frequency_penalty"},
+        )
         for api, supported in (
-            (NATIVE, {*common, "schema", "seed", "context_tokens", "keep_alive"}),
-            (OPENAI, {*common, "schema", "seed"}),
-            (ANTHROPIC, common),
+            (
+                NATIVE,
+                {
+                    *common,
+                    *sampled,
+                    "schema",
+                    "top_k",
+                    "min_p",
+                    "repeat_penalty",
+                    "context_tokens",
+                    "keep_alive",
+                },
+            ),
+            (OPENAI, {*common, *sampled, "schema"}),
+            (ANTHROPIC, {*common, "top_k"}),
         ):
             with self.subTest(api):
                 found = server.adapter(api).capabilities(MODEL)

@@ -4,7 +4,7 @@ import json
 import random
 from dataclasses import replace
 
-from adapter_wire.profiles import ANTHROPIC, NATIVE, OPENAI
+from adapter_wire.apis import ANTHROPIC, NATIVE, OPENAI
 from adapters import ADAPTERS, AdapterError, ChatRequest, Message, ToolCall
 from tests.support.scripted import MODEL, PNG, WEATHER, ScriptedCase, ScriptedOllama, scripted
 
