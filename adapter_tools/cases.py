@@ -56,6 +56,8 @@ _ROUND = (
 _SCHEMA = ChatRequest("Ada is 36. Give her name and age as JSON.", 100, schema=PERSON)
 # The adapter is right to report a server that rejects the choice, or a model that does not keep to it.
 _FORCED = ("result", "unsupported", "invalid_output", "incomplete")
+# A server may lack these fields, as long as it says so.
+_OPTIONAL = ("result", "unsupported")
 
 INTERRUPTED = "stream-killed"
 CASES = {
@@ -68,6 +70,12 @@ CASES = {
     "stop": Case(replace(_ASK, stop=(" for",))),
     "seed": Case(replace(_ASK, temperature=0.8, seed=7)),
     "top-p": Case(replace(_ASK, top_p=0.5)),
+    "top-k": Case(replace(_ASK, top_k=20), _OPTIONAL),
+    "min-p": Case(replace(_ASK, min_p=0.1), _OPTIONAL),
+    "penalties": Case(replace(_ASK, presence_penalty=0.5, frequency_penalty=0.25), _OPTIONAL),
+    "repeat-penalty": Case(replace(_ASK, repeat_penalty=1.2), _OPTIONAL),
+    "logprobs": Case(replace(_ASK, max_tokens=4, logprobs=2), _OPTIONAL),
+    "logprobs-stream": Case(replace(_ASK, max_tokens=4, logprobs=2), _OPTIONAL, stream=True),
     "schema": Case(_SCHEMA),
     "image": Case(
         ChatRequest([Message("user", "What colour is this?", images=(RED_PIXEL,))], 16),
