@@ -61,7 +61,7 @@ class ServerSentEvents(Lines):
     def feed(self, data: bytes) -> list[bytes]:
         lines = self.split(data)
         if len(lines) == 2 and not (lines[1] or self._data or self._name) and lines[0][:7] == b"data: {":
-            return [lines[0][6:]]  # nearly every read is one event of one line
+            return [lines[0][6:].rstrip()]  # nearly every read is one event of one line
         if not data:
             lines.append(b"")
         payloads = []
