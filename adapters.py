@@ -149,11 +149,14 @@ class ChatRequest(Generic[Data]):
     extra: dict[str, Any] | None = None
 
 
-@dataclass(frozen=True)
 class CheckedRequest(Settings):
     """What `validate` makes of a request, and what a format writes its body from."""
 
-    request: ChatRequest[Any]
+    __slots__ = ()
+    if TYPE_CHECKING:
+
+        @property
+        def request(self) -> ChatRequest[Any]: ...
 
 
 # What comes back
@@ -348,6 +351,8 @@ def _check_settings(request: ChatRequest[Any]) -> None:
 
 
 def _check_stop(given: Any) -> tuple[str, ...]:
+    if given == ():
+        return ()
     if isinstance(given, str):
         given = (given,)
     check_sequence("stop", given)
@@ -359,6 +364,8 @@ def _check_stop(given: Any) -> tuple[str, ...]:
 
 
 def _check_tools(given: Sequence[object], choice: str) -> Sequence[Tool]:
+    if given == () and choice == "auto":
+        return ()
     check_sequence("tools", given)
     try:
         tools = [as_tool(tool) for tool in given]
@@ -805,8 +812,8 @@ class Adapter:
     def _observed(self, errand: Errand, plan: Plan[_T]) -> Plan[_T]:
         """Any operation's plan, with its Fault as an AdapterError, and with the observers told."""
         observers = listening(self._observers)
-        operation = errand.operation() if observers else None
-        tell(observers, "started", operation)
+        if operation := errand.operation() if observers else None:
+            tell(observers, "started", operation)
         error: BaseException
         try:
             errand.started = monotonic()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from time import monotonic
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
@@ -161,9 +160,9 @@ class Call(Errand, Generic[S]):
         if self.api != ANTHROPIC:
             refuse_foreign_blocks(settings.messages)
         if settings.stop and offer.info.stops:
-            settings = replace(settings, stop=tuple(dict.fromkeys(settings.stop + offer.info.stops)))
+            settings = settings._replace(stop=tuple(dict.fromkeys(settings.stop + offer.info.stops)))
         if settings.top_p is None and profile.default_top_p is not None:
-            settings = replace(settings, top_p=profile.default_top_p)
+            settings = settings._replace(top_p=profile.default_top_p)
         if settings.schema is not None or settings.tools:
             settings = with_reduced_schemas(settings, profile)
         return settings

@@ -16,6 +16,7 @@ from .transport import HttpResponse
 
 Reader = Callable[[Any, Reply], None]
 FRAMINGS: dict[str, type[JsonLines | ServerSentEvents]] = {"ndjson": JsonLines, "sse": ServerSentEvents}
+_OPEN_BRACE = ord("{")
 # Readers index a document as if it had the right shape. These are what a wrong one raises.
 _WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
 
@@ -109,7 +110,7 @@ class StreamDecoder:
             for payload in self._frames(data):
                 if len(payload) > limits.EVENT:
                     raise too_large("one event", limits.EVENT)
-                if not payload.startswith(b"{") and self._take_marker(payload):
+                if payload[0] != _OPEN_BRACE and self._take_marker(payload):
                     break
                 reply.raw = payload
                 real |= decode_document(payload, self._read_event, reply)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from enum import StrEnum
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple
@@ -82,8 +81,7 @@ _unset_by_default = attrgetter(*(each.value for each in _UNSET_BY_DEFAULT))
 _NONE_SET = (None,) * len(_UNSET_BY_DEFAULT)
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(NamedTuple):
     """A valid request, with the fields that have several spellings brought to one."""
 
     messages: Sequence[Message]
@@ -107,6 +105,8 @@ class Settings:
     keep_alive: float | str | None
     allow_truncation: bool
     extra: Mapping[str, Any] | None
+    #: The caller's own ChatRequest, for a format's `write`. Nothing at this layer reads it.
+    request: object
 
     @property
     def forces_call(self) -> bool:

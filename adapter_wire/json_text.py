@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import sys
 from collections import Counter
+from collections.abc import Callable
+from json.scanner import make_scanner
 from typing import Any
 
 
@@ -25,11 +27,16 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return members
 
 
-_decode_prefix_uniquely = json.JSONDecoder(
+def _scanner(**hooks: Any) -> Callable[[str, int], tuple[Any, int]]:
+    """What `raw_decode` wraps. The wrapper alone is a tenth of what a streamed token costs."""
+    return make_scanner(json.JSONDecoder(**hooks))  # type: ignore[arg-type]
+
+
+_scan_uniquely = _scanner(
     parse_constant=_refuse_constant, parse_float=_finite_float, object_pairs_hook=_unique_keys
-).raw_decode
-_decode_prefix = json.JSONDecoder(parse_constant=_refuse_constant, parse_float=_finite_float).raw_decode
-_decode_prefix_leniently = json.JSONDecoder().raw_decode
+)
+_scan = _scanner(parse_constant=_refuse_constant, parse_float=_finite_float)
+_scan_leniently = _scanner()
 dump_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
 
 
@@ -44,10 +51,9 @@ def load_json(text: str, lenient: bool = False, *, unique: bool = False) -> Any:
         raise ValueError("it holds millions of values")
     text = text.strip()
     try:
-        decode = (
-            _decode_prefix_leniently if lenient else _decode_prefix_uniquely if unique else _decode_prefix
-        )
-        value, end = decode(text)
+        value, end = (_scan_leniently if lenient else _scan_uniquely if unique else _scan)(text, 0)
+    except StopIteration as stop:
+        raise json.JSONDecodeError("Expecting value", text, stop.value) from None
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
     if end != len(text):

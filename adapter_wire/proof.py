@@ -76,7 +76,9 @@ def unchecked(
         names.append("max_tokens")
     text = "".join(reply.text)
     has_thought = reply.thinking or reply.thinking_tokens
-    if (settings.think is False and has_thought) or _THINKING_MARKS.search(text):
+    if (settings.think is False and has_thought) or (
+        ("<" in text or "[" in text) and _THINKING_MARKS.search(text)
+    ):
         names.append("think")
     if settings.stop and any(stop in text for stop in settings.stop):
         names.append("stop")

@@ -18,7 +18,7 @@ def with_reduced_schemas(settings: S, profile: Profile) -> S:
     if settings.schema is not None and profile.schema_form:
         reduce = {"grammar": for_grammar, "closed": for_anthropic}[profile.schema_form]
         try:
-            settings = replace(settings, schema=reduce(settings.schema))
+            settings = settings._replace(schema=reduce(settings.schema))
         except ValueError as error:
             raise refused("schema", f"{profile.name} cannot take it: {error}") from None
     if settings.tools and profile.tool_form:
@@ -27,5 +27,5 @@ def with_reduced_schemas(settings: S, profile: Profile) -> S:
         for tool in settings.tools:
             parameters = reduce_tool(tool.parameters)
             tools.append(tool if parameters is tool.parameters else replace(tool, parameters=parameters))
-        settings = replace(settings, tools=tools)
+        settings = settings._replace(tools=tools)
     return settings

@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from . import limits
@@ -193,5 +193,6 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
             return float(headers[name]) * unit
     if "retry-after" in headers:
         with suppress(ValueError, OverflowError):
-            return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+            moment = datetime.strptime(headers["retry-after"], "%a, %d %b %Y %H:%M:%S GMT")
+            return max(0.0, moment.replace(tzinfo=UTC).timestamp() - time.time())
     return None

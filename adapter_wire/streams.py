@@ -5,6 +5,7 @@ A stream runs its plan as far as the streamed request, feeds the reply to the de
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import suppress
 from inspect import GEN_SUSPENDED, getgeneratorstate
 from time import monotonic
@@ -118,15 +119,17 @@ class Stream(_Stream[R]):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def __iter__(self) -> Self:
-        if not self._ready:
-            self._is_running()
-        return self
+    def __iter__(self) -> Iterator[Delta]:
+        while self._ready or self._wait_for_delta():
+            yield self._ready.popleft()
 
     def __next__(self) -> Delta:
+        return next(iter(self))
+
+    def _wait_for_delta(self) -> bool:
         while not self._ready:
             if not self._is_running():
-                raise StopIteration
+                return False
             try:
                 if self._decoder.done:
                     self._finish()
@@ -134,7 +137,7 @@ class Stream(_Stream[R]):
                     self._deadline = None
             except BaseException as error:
                 self._fail(error)
-        return self._ready.popleft()
+        return True
 
     def _finish(self) -> None:
         grace = self._grace()
