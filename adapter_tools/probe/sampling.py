@@ -6,6 +6,7 @@ from functools import partial
 from itertools import takewhile
 from typing import Any
 
+from adapter_wire.apis import OPENAI
 from adapter_wire.json_text import dump_json
 
 from .comparing import by_turns, spread, steady_pair
@@ -21,6 +22,8 @@ _NOT_RANDOM = "replies repeat even at temperature 1, so there is no randomness t
 
 
 def _sample(session: ProbeSession, name: str, value: object, temperature: float, **changes: Any) -> str:
+    if name == "repeat_penalty" and session.adapter.name == OPENAI:
+        name = session.dialect.repeat_field
     return session.attempt_raw({name: value}, is_option=True, temperature=temperature, **changes).output
 
 

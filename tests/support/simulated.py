@@ -39,8 +39,8 @@ class Simulated:
         self.chance = random.Random(seed)
         self.requests = 0
 
-    def adapter(self, api=OPENAI):
-        return ADAPTERS[api](server="generic", transport=CannedTransport(self.answer))
+    def adapter(self, api=OPENAI, server="generic"):
+        return ADAPTERS[api](server=server, transport=CannedTransport(self.answer))
 
     def answer(self, request):
         if request.path == "/v1/models":

@@ -5,6 +5,7 @@ import zlib
 
 from adapter_tools.probe import measure
 from adapter_tools.probe.catalogue import PROBES, is_good
+from adapters import PROFILES, Dialect
 from tests.support.evidence import NATIVE, OPENAI
 from tests.support.simulated import MODEL, WINDOW, Simulated, colour_of, refusal
 
@@ -143,6 +144,12 @@ class Honest(unittest.TestCase):
     def test_a_model_that_sees_an_image_and_does_not_name_its_colour(self):
         server = lying(look_at=lambda self, image: colour_of(image)[::-1], image_tokens=lambda self, image: 1)
         self.assertEqual(finding(server(), "images").state, "supported")
+
+    def test_a_field_is_spelled_as_the_adapter_spells_it_for_that_server(self):
+        server = lying(state=lambda self, body: body.get("repetition_penalty"))()
+        own = PROFILES["generic"]._replace(dialects={OPENAI: Dialect(repeat_field="repetition_penalty")})
+        found = measure(server.adapter(server=own), MODEL, ["repeat_penalty"])
+        self.assertEqual(found.probes["repeat_penalty"].state, "supported")
 
     def test_a_server_that_leaves_the_stop_string_in_the_text(self):
         def text(self, body):
