@@ -55,7 +55,9 @@ class Installed(unittest.TestCase):
         self.home = Path(self.enterContext(tempfile.TemporaryDirectory()))
         self.app = self.home / "app"
         self.bin = self.home / "venv" / "bin"
-        shutil.copytree(ROOT / "examples" / "testing", self.app, ignore=shutil.ignore_patterns("*.json"))
+        shutil.copytree(
+            ROOT / "examples" / "testing", self.app, ignore=shutil.ignore_patterns("*.json", "openai_app")
+        )
         self.shell(sys.executable, "-m", "venv", self.bin.parent)
 
     def shell(self, *command, status=0, **variables):
