@@ -17,6 +17,8 @@ from .terminal import columns, run_command
 #: Each is the module of that name beside this one, with `add_arguments` and `run`, loaded when it is used.
 COMMANDS = {
     "ask": "ask one question",
+    "count": "count the tokens of a question, and say whether it fits",
+    "embed": "turn each line of text into a vector",
     "models": "list the server's models",
     "probe": "measure what a server really supports, into a manifest",
     "matrix": "show manifests side by side",
@@ -45,6 +47,8 @@ _ADAPTERS = _Program(
   git diff | adapters --text "Write a commit message for this change."
   adapters --history chat.json "And in one word?"
   adapters --schema person.json "Ada is 36."
+  adapters count < report.txt
+  adapters embed sentences.txt > vectors.jsonl
   adapters --api openai-compatible --base-url localhost:8080 "Hello"
 
 A key is read from $ADAPTER_API_KEY.""",
@@ -77,7 +81,7 @@ def _run(program: _Program, argv: Sequence[str] | None) -> int:
     command = import_module(f"{__name__}.{name}")
     command.add_arguments(parser)
     parser.set_defaults(parser=parser)
-    if name == "ask":
+    if name in ("ask", "count"):
         arguments = parse_question(parser, words, () if named else program.commands)
     elif not named and words and not words[0].startswith("-"):
         parser.error(f"{words[0]!r} is no command; choose from {', '.join(program.commands)}")

@@ -7,6 +7,7 @@ import os
 import sys
 from argparse import ArgumentParser, Namespace
 from contextlib import ExitStack
+from math import isfinite
 from typing import Any
 
 from adapter_wire.images import read_image
@@ -14,24 +15,35 @@ from adapter_wire.json_text import dig
 from adapter_wire.redaction import one_line, printable
 from adapters import Adapter, ChatRequest, ChatResult, Message, from_env, validate
 
+from ..speed import tokens_a_second
 from .options import add_server_options, choose_model, settings_of
 from .question import piped_input
 from .terminal import paint
 
-_THINKING = {"off": False, "on": True, "auto": None, "low": "low", "medium": "medium", "high": "high"}
-_PASSED_ON = ("max_tokens", "seed", "top_p", "stop", "context_tokens", "keep_alive", "allow_truncation")
+_LEVELS = ("low", "medium", "high", "max")
+_THINKING = {"off": False, "on": True, "auto": None, **{level: level for level in _LEVELS}}
+_PASSED_ON = (
+    *("max_tokens", "seed", "top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty"),
+    *("repeat_penalty", "logprobs", "stop", "context_tokens", "keep_alive", "allow_truncation"),
+)
 
 
-def add_arguments(parser: ArgumentParser) -> None:
+def add_request_options(parser: ArgumentParser, history_help: str) -> None:
     parser.add_argument("question", nargs="*", help="piped input is added to it")
     parser.add_argument("-n", "--no-stdin", action="store_true", help="do not read piped input")
     add = parser.add_argument_group("request").add_argument
     add("-m", "--model", help="default: $ADAPTER_MODEL, gemma4:e2b, else the server's only chat model")
     add("-s", "--system", metavar="TEXT", help="a system prompt")
-    add("--history", type=file_name, metavar="FILE", help="continue the conversation in this JSON file")
+    add("--history", type=file_name, metavar="FILE", help=history_help)
     add("--max-tokens", type=int, metavar="N", help="default: 1024")
     add("--temperature", type=temperature, default=0.0, metavar="T", help="0 (default) to 2, or auto")
     add("--top-p", type=float, metavar="P")
+    add("--top-k", type=int, metavar="N")
+    add("--min-p", type=float, metavar="P")
+    add("--presence-penalty", type=float, metavar="X", help="-2 to 2")
+    add("--frequency-penalty", type=float, metavar="X", help="-2 to 2")
+    add("--repeat-penalty", type=float, metavar="X", help="1 is none")
+    add("--logprobs", type=int, metavar="N", help="each token's log probability, and N alternatives")
     add("--seed", type=int, metavar="N")
     add("--stop", action="append", metavar="TEXT", help="may be repeated")
     add("--think", choices=list(_THINKING), default="off", help="default: off; auto sends no switch")
@@ -40,6 +52,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--context-tokens", type=int, metavar="N", help="the context size, on ollama-native")
     add("--keep-alive", type=keep_alive, metavar="TIME", help="seconds, or such as 5m, on ollama-native")
     add("--allow-truncation", action="store_true", help="let the server cut a prompt that is too long")
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_request_options(parser, "continue the conversation in this JSON file")
     add_server_options(parser)
     output = parser.add_argument_group("output")
     shape = output.add_mutually_exclusive_group().add_argument
@@ -65,8 +81,11 @@ def file_name(text: str) -> str:
 
 
 def run(arguments: Namespace) -> int:
-    question, history = _question(arguments), None
-    turns: list[Any] = [Message("system", arguments.system), question] if arguments.system else [question]
+    has_logprobs = arguments.logprobs is not None
+    if has_logprobs and arguments.text:
+        arguments.parser.error("--logprobs are printed as JSON, so leave out --text")
+    question, history = question_of(arguments), None
+    turns = turns_of(question, arguments)
     if arguments.history:
         from .history import History
 
@@ -74,14 +93,18 @@ def run(arguments: Namespace) -> int:
             arguments.parser.error("--record and --history name the same file")
         history = History(arguments.history)
         turns = history.leading_to(question, arguments.system)
-    as_text = arguments.text or (sys.stdout.isatty() and not arguments.json)
-    reply = _ask(arguments, _request(arguments, turns), as_text)
+    as_text = arguments.text or (sys.stdout.isatty() and not (arguments.json or has_logprobs))
+    reply = _ask(arguments, request_of(arguments, turns), as_text)
     if history:
         history.add(question, reply.message)
     return 0
 
 
-def _question(arguments: Namespace) -> Message:
+def turns_of(question: Message, arguments: Namespace) -> list[Any]:
+    return [Message("system", arguments.system), question] if arguments.system else [question]
+
+
+def question_of(arguments: Namespace) -> Message:
     parts = " ".join(arguments.question), "" if arguments.no_stdin else piped_input()
     text = "\n\n".join(part for part in parts if part.strip())
     if not (text or arguments.image):
@@ -127,7 +150,7 @@ def _ask(arguments: Namespace, request: ChatRequest[Any], as_text: bool) -> Chat
     return reply
 
 
-def _request(arguments: Namespace, turns: list[Any]) -> ChatRequest[Any]:
+def request_of(arguments: Namespace, turns: list[Any]) -> ChatRequest[Any]:
     fields = {name: value for name in _PASSED_ON if (value := getattr(arguments, name)) is not None}
     if arguments.schema:
         from ..files import read_json
@@ -173,11 +196,25 @@ def _as_json(reply: ChatResult[Any], arguments: Namespace) -> dict[str, Any]:
         shown["thinking"] = reply.thinking
     if arguments.schema:
         shown["data"] = reply.data
+    if reply.logprobs is not None:
+        shown["logprobs"] = [
+            _token(each.token, each.logprob) | {"alternatives": [_token(*pair) for pair in each.alternatives]}
+            for each in reply.logprobs
+        ]
     return shown
+
+
+def _token(token: str, logprob: float) -> dict[str, Any]:
+    return {"token": token, "logprob": logprob if isfinite(logprob) else None}  # JSON has no infinity
 
 
 def _summary(reply: ChatResult[Any], model: str) -> str:
     counts = ("?" if count is None else count for count in (reply.input_tokens, reply.output_tokens))
     ending = "cut at the limit; raise --max-tokens" if reply.finish == "length" else reply.finish
     seconds = (reply.evidence.total_ms or 0) / 1000
-    return one_line("{}: {} in, {} out, {:.1f} s, {}".format(reply.model or model, *counts, seconds, ending))
+    parts = ["{} in, {} out".format(*counts), f"{seconds:.1f} s"]
+    if speed := tokens_a_second(reply):
+        parts.append(f"{speed:.1f} tokens/s")
+    elif reply.output_tokens and seconds:  # this one includes loading the model and reading the prompt
+        parts.append(f"{reply.output_tokens / seconds:.1f} tokens/s overall")
+    return one_line(f"{reply.model or model}: {', '.join(parts)}, {ending}")

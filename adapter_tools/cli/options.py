@@ -48,13 +48,23 @@ def choose_model(adapter: Adapter) -> str:
     names = adapter.models()
     if PREFERRED_MODEL in names:
         return PREFERRED_MODEL
-    choices = _chat_models(adapter, names)
+    lack = f"chat model; on Ollama, run `ollama pull {PREFERRED_MODEL}`"
+    return _only(_models_that("chat", adapter, names), "ADAPTER_MODEL", lack)
+
+
+def choose_embedding_model(adapter: Adapter) -> str:
+    """$ADAPTER_EMBED_MODEL, else the only one that can embed."""
+    if named := os.environ.get("ADAPTER_EMBED_MODEL", "").strip():
+        return named
+    return _only(_models_that("embed", adapter, adapter.models()), "ADAPTER_EMBED_MODEL", "embedding model")
+
+
+def _only(choices: Sequence[str], variable: str, lack: str) -> str:
     if len(choices) == 1:
         return choices[0]
     if choices:
-        raise ValueError(f"choose a model with --model or ADAPTER_MODEL: {', '.join(choices)}")
-    advice = f"on Ollama, run `ollama pull {PREFERRED_MODEL}`"
-    raise AdapterError("model_not_found", f"the server has no chat model; {advice}")
+        raise ValueError(f"choose a model with --model or {variable}: {', '.join(choices)}")
+    raise AdapterError("model_not_found", f"the server has no {lack}")
 
 
 def describes_without_loading(adapter: Adapter) -> bool:
@@ -62,7 +72,7 @@ def describes_without_loading(adapter: Adapter) -> bool:
     return backend_of(profile_of(adapter.server(), None)).tells_chat_models
 
 
-def _chat_models(adapter: Adapter, names: Sequence[str]) -> list[str]:
+def _models_that(ability: str, adapter: Adapter, names: Sequence[str]) -> list[str]:
     if not names or not describes_without_loading(adapter):
         return list(names)
-    return [name for name in names if adapter.capabilities(name)["chat"] != "unsupported"]
+    return [name for name in names if adapter.capabilities(name)[ability] != "unsupported"]

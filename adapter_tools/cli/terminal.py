@@ -93,5 +93,11 @@ def show_progress(done: int, total: int, label: str) -> None:
             print(f"[{done + 1}/{total}] {one_line(label)}", file=sys.stderr)
         return
     filled = 20 * done // max(total, 1)
-    line = f"[{'#' * filled:<20}] {done}/{total} {one_line(label)}" if done < total else ""
-    print(f"\r\x1b[K{line[: columns(sys.stderr) - 1]}\r", end="", file=sys.stderr, flush=True)
+    show_status(f"[{'#' * filled:<20}] {done}/{total} {label}" if done < total else "")
+
+
+def show_status(line: str) -> None:
+    """Replace the last line on a terminal's stderr. An empty one clears it."""
+    if sys.stderr.isatty():
+        shown = printable(line).replace("\n", " ")[: columns(sys.stderr) - 1]
+        print(f"\r\x1b[K{shown}\r", end="", file=sys.stderr, flush=True)

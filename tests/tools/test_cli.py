@@ -336,7 +336,8 @@ class Interactive(CommandTest):
         shown, process = self.on_a_terminal("Hi")
         self.assertEqual(shown, b"Hello\\x1b]0;title\\x07\\x9b\r\n")
         self.assertRegex(
-            process.stderr.read().decode(), r"^model: 7 in, 2 out, .* s, stop\nunchecked: model, .*\n$"
+            process.stderr.read().decode(),
+            r"^model: 7 in, 2 out, .* s, .* tokens/s overall, stop\nunchecked: model, .*\n$",
         )
 
     def test_ctrl_c_ends_it_quietly_and_stops_generation(self):
