@@ -8,7 +8,22 @@ import tempfile
 from pathlib import Path
 
 from adapters import Message
-from tests.support.live import APIS, CALLER, IS_LLAMA, PLAIN, QUESTION, SCHEMA_APIS, URL, LiveCase, on_ollama
+from lab import servers
+from tests.support.live import (
+    APIS,
+    CALLER,
+    IS_LLAMA,
+    LAB,
+    PLAIN,
+    QUESTION,
+    SCHEMA_APIS,
+    SMALL,
+    SMALL_URL,
+    URL,
+    LiveCase,
+    cats,
+    on_ollama,
+)
 
 ROOT = Path(__file__).resolve().parents[2]
 BRIEF = "Say hello." if IS_LLAMA else QUESTION  # what each answers in a few words
@@ -33,11 +48,11 @@ class Examples(LiveCase):
     def setUp(self):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
 
-    def start(self, name, *arguments, api=None, model=PLAIN, url=URL):
+    def start(self, name, *arguments, api=None, model=PLAIN, url=URL, **variables):
         settings = {"ADAPTER_API": api or APIS[0], "ADAPTER_MODEL": model, "ADAPTER_BASE_URL": url}
         return subprocess.Popen(
-            [sys.executable, ROOT / "examples" / name, *arguments],
-            env={**os.environ, "PYTHONPATH": str(ROOT), **settings},
+            [sys.executable, "-S", ROOT / "examples" / name, *arguments],  # with no other package
+            env={**os.environ, "PYTHONPATH": str(ROOT), **settings, **variables},
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
@@ -66,6 +81,39 @@ class Examples(LiveCase):
     def test_ask_many(self):
         out, _ = self.output("ask_many.py", BRIEF, BRIEF, BRIEF)
         self.assertEqual(out.count(f"{BRIEF}\n  "), 3)
+
+    def test_documents_fits_the_best_chunks_and_names_one_that_is_too_long(self):
+        small = {"model": SMALL, "url": SMALL_URL, "ADAPTER_EMBED_MODEL": "minilm"}
+        if IS_LLAMA:
+            small["ADAPTER_EMBED_URL"] = self.enterContext(servers.llama_server(*servers.EMBEDDING_FLAGS)).url
+        (self.folder / "office.md").write_bytes(
+            b"\xef\xbb\xbfLunch is free on Fridays.\r\n\r\nThe office dog is called Biscuit.\r\n"
+        )
+        (self.folder / "rivers.txt").write_text("\n\n".join(["The river runs down to the sea. " * 6] * 9))
+        command = "documents.py", self.folder, "What is the office dog called?"
+
+        out, err = self.output(*command, **small)
+        self.assertIn("Biscuit", out)
+        self.assertEqual(err.splitlines()[0], "from office.md, paragraph 2")
+        self.assertIn(len(err.splitlines()), range(3, 8), "all eight do not fit in this window")
+
+        (self.folder / "long.txt").write_text(f"A title\n\n{cats(600)}")
+        out, err = self.output(*command, status=1, **small)
+        self.assertEqual(out + err, "long.txt, paragraph 2 is too long for the embedding model; split it\n")
+
+        (self.folder / "long.txt").write_text(cats(300))
+        out, err = self.output("documents.py", self.folder, "cat cat cat?", status=1, **small)
+        self.assertEqual(out + err, f"long.txt, paragraph 1 is too long for {SMALL}; split it\n")
+
+    def test_classify(self):
+        reviews = "Great, I love it.", "Awful, I hate it.", "What is the capital of Peru?"
+        if LAB == "ollama-0.12.10":  # it has no logprobs
+            self.assertIn("logprobs", self.output("classify.py", *reviews, status=1)[1])
+            return
+        out, _ = self.output("classify.py", *reviews, model=PLAIN if IS_LLAMA else "smollm2-360m")
+        labels, confidences = zip(*(line.split()[:2] for line in out.splitlines()), strict=True)
+        self.assertEqual(labels, ("positive", "negative", "unsure"), out)
+        self.assertTrue(all(0 <= float(each) <= 1 for each in confidences), out)
 
     def test_tool_loop(self):
         out, err = self.output("tool_loop.py", "What is the weather in Paris?", api=APIS[-1], model=CALLER)
