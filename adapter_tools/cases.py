@@ -133,11 +133,11 @@ def lacks_call(name: str, ending: Ending) -> bool:
     )
 
 
-def is_not_served(ending: Ending) -> bool:
+def is_not_served(ending: object) -> bool:
     """Whether the server has no such endpoint at all: a bare 404, a 405 or a 501."""
     return isinstance(ending, AdapterError) and (ending.reason == "wrong_path" or ending.status == 501)
 
 
-def is_crash(ending: Ending) -> bool:
+def is_crash(ending: object) -> bool:
     """Whether it is a 500 that names no cause, which some servers give for any field that they lack."""
     return isinstance(ending, AdapterError) and (ending.reason, ending.status) == ("server_error", 500)

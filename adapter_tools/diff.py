@@ -7,12 +7,13 @@ from typing import Literal, NamedTuple, TypeVar
 
 from adapter_wire.json_text import dig
 from adapter_wire.reply import over_limit
-from adapters import Adapter, AdapterError, ChatResult, Provenance
+from adapters import Adapter, AdapterError, ChatResult, Embeddings, Provenance, TokenCount
 
 from . import manifest, wire_file
 from .cases import Ending, escaped_limit
 from .files import StrPath, read_json
 from .manifest import Manifest
+from .measures import SAME_VECTOR, Measured, is_measure, is_sound, likeness
 from .names import check_known, plain_model
 from .probe.catalogue import is_good
 from .probe.findings import Finding
@@ -25,6 +26,7 @@ from .wire_file import Entry, Recording
 Kind = Literal["REGRESSION", "improved", "changed", "added"]
 Move = tuple[Kind, str, str]
 Item = TypeVar("Item")
+_Played = tuple[Entry, Ending | Measured]
 #: By model and format: what was measured, and each probe or case.
 Side = dict[tuple[str, str], tuple[Provenance, Mapping[str, Item]]]
 
@@ -70,7 +72,7 @@ def of_files(old: StrPath, new: StrPath, only: Narrowing = _EVERYTHING) -> Diff:
         return of_manifests(manifest.from_document(before, old), manifest.from_document(after, new), only)
     recordings = wire_file.from_document(before, old), wire_file.from_document(after, new)
     for path, recording in zip((old, new), recordings, strict=True):
-        if not recording.rows:
+        if not (recording.rows or Player(recording).measures()):
             raise ValueError(f"{path} has no exchanges to compare")
     return of_recordings(*recordings, only=only)
 
@@ -86,7 +88,7 @@ def of_recordings(
     old: Recording, new: Recording, formats: Sequence[type[Adapter]] = (), only: Narrowing = _EVERYTHING
 ) -> Diff:
     sides = _narrowed(_cases(Player(old, formats)), _cases(Player(new, formats)), only, "case")
-    return _compare(*sides, _case_moves, lambda _, played: is_expected(*played), _error_message)
+    return _compare(*sides, _case_moves, lambda _, played: _is_good(*played), _error_message)
 
 
 def _narrowed(old: Side[Item], new: Side[Item], only: Narrowing, noun: str) -> tuple[Side[Item], Side[Item]]:
@@ -162,17 +164,24 @@ def _probe_moves(name: str, old: Finding, new: Finding) -> Iterator[Move]:
         yield _kind(is_good(name, old.state), is_good(name, new.state)), old.state, new.state
 
 
-def _cases(player: Player) -> Side[tuple[Entry, Ending]]:
+def _cases(player: Player) -> Side[_Played]:
     recorded = Recorded(player)
-    found: dict[tuple[str, str], tuple[Provenance, dict[str, tuple[Entry, Ending]]]] = {}
-    plain = named_entries(entry | {"model": plain_model(entry["model"])} for entry in player.entries())
-    for entry, (labels, name) in zip(player.entries(), plain, strict=True):
+    found: dict[tuple[str, str], tuple[Provenance, dict[str, _Played]]] = {}
+    entries = [*player.entries(), *player.measures()]
+    plain = named_entries(entry | {"model": plain_model(entry["model"])} for entry in entries)
+    for entry, (labels, name) in zip(entries, plain, strict=True):
         _, cases = found.setdefault((labels["model"], labels["adapter"]), (recorded.of(entry), {}))
-        cases[name] = entry, player.ending(entry)
+        cases[name] = entry, player.measured(entry) if "exchanges" in entry else player.ending(entry)
     return dict(found)
 
 
-def _case_moves(name: str, old: tuple[Entry, Ending], new: tuple[Entry, Ending]) -> Iterator[Move]:
+def _is_good(entry: Entry, ending: Ending | Measured) -> bool:
+    if is_measure(entry) and not isinstance(ending, ChatResult):
+        return is_sound(entry["case"], ending)
+    return isinstance(ending, ChatResult | AdapterError) and is_expected(entry, ending)
+
+
+def _case_moves(name: str, old: _Played, new: _Played) -> Iterator[Move]:
     (_, before), (entry, after) = old, new
     if isinstance(before, ChatResult) and isinstance(after, ChatResult):
         escaped = [escaped_limit(entry["case"], ending) for ending in (before, after)]
@@ -182,18 +191,29 @@ def _case_moves(name: str, old: tuple[Entry, Ending], new: tuple[Entry, Ending])
         else:
             yield from _finish_moves(before, after, _is_sampled(entry))
         yield from _result_moves(before, after)
+        yield from _extra_moves(before, after, with_timings=entry["case"] in ("complete", "stream"))
+    elif isinstance(before, Embeddings) and isinstance(after, Embeddings):
+        yield from _vector_moves(before, after)
+        if _is_good(*old) != _is_good(*new):
+            was, now = ("text whole" if _is_good(*each) else "text cut" for each in (old, new))
+            yield _kind(_is_good(*old), _is_good(*new)), was, now
+        else:
+            yield from _count_moves("input", before.input_tokens, after.input_tokens)
+    elif isinstance(before, TokenCount) and isinstance(after, TokenCount):
+        yield from _count_moves("input", before.input_tokens, after.input_tokens)
+        yield from _count_moves("context", before.context_tokens, after.context_tokens)
     elif (was := _summary(before)) != (now := _summary(after)):
-        kind = _kind(is_expected(*old), is_expected(*new))
+        kind = _kind(_is_good(*old), _is_good(*new))
         if kind == "changed" and {was, now} == {"result", "unsupported"}:  # a case may allow either
             kind = _kind(was == "result", now == "result")
         yield kind, was, now
 
 
-def _error_message(played: tuple[Entry, Ending]) -> str:
+def _error_message(played: _Played) -> str:
     return played[1].message if isinstance(played[1], AdapterError) else ""
 
 
-def _summary(ending: Ending) -> str:
+def _summary(ending: Ending | Measured) -> str:
     return ending.reason if isinstance(ending, AdapterError) else "result"
 
 
@@ -222,13 +242,34 @@ def _result_moves(old: ChatResult[object], new: ChatResult[object]) -> Iterator[
         yield "REGRESSION" if old.tool_calls else "changed", was, now
     if bool(old.thinking) != bool(new.thinking):
         yield "REGRESSION", *(("thinking", "no thinking") if old.thinking else ("no thinking", "thinking"))
-    for what, first, second in (
-        ("input", old.input_tokens, new.input_tokens),
-        ("output", old.output_tokens, new.output_tokens),
-    ):
-        if (first is None) != (second is None) or (what == "input" and first != second):
-            was, now = (f"{'unknown' if count is None else count} {what} tokens" for count in (first, second))
-            yield _kind(first is not None, second is not None), was, now
+    yield from _count_moves("input", old.input_tokens, new.input_tokens)
+    if None in (old.output_tokens, new.output_tokens):
+        yield from _count_moves("output", old.output_tokens, new.output_tokens)
+
+
+def _count_moves(what: str, old: int | None, new: int | None) -> Iterator[Move]:
+    if old != new:
+        was, now = (f"{'unknown' if count is None else count} {what} tokens" for count in (old, new))
+        yield _kind(old is not None, new is not None), was, now
+
+
+def _extra_moves(old: ChatResult[object], new: ChatResult[object], with_timings: bool) -> Iterator[Move]:
+    """Only whether they are given: their values differ from run to run."""
+    given = {"logprobs": [each.logprobs is not None for each in (old, new)]}
+    if with_timings:
+        given["timings"] = [each.evidence.generate_ms is not None for each in (old, new)]
+    for what, (had, has) in given.items():
+        if had != has:
+            yield _kind(had, has), what if had else f"no {what}", what if has else f"no {what}"
+
+
+def _vector_moves(old: Embeddings, new: Embeddings) -> Iterator[Move]:
+    """Vectors that moved cannot be searched together with those already stored."""
+    was, now = (f"{len(each.vectors[0])} dimensions" for each in (old, new))
+    if was != now:
+        yield "REGRESSION", was, now
+    elif (cosine := likeness(old, new)) < SAME_VECTOR:
+        yield "REGRESSION", "vectors", f"other vectors (cosine {cosine:.4f})"
 
 
 def _calls(result: ChatResult[object]) -> str:

@@ -5,18 +5,24 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from adapters import Adapter, AdapterError
+from adapters import Adapter, AdapterError, ChatResult, Embeddings, TokenCount
 
 from .cases import Ending
+from .measures import SAME_VECTOR, Measured, likeness
 from .recording.player import Player
 from .wire_file import Entry, Recording, error_keys
 
 Report = dict[str, dict[str, dict[str, Any]]]
 
 
-def outcome_of(ending: Ending) -> dict[str, Any]:
+def outcome_of(ending: Ending | Measured) -> dict[str, Any]:
     if isinstance(ending, AdapterError):
         return error_keys(ending)
+    if isinstance(ending, TokenCount):
+        return ending._asdict()
+    if isinstance(ending, Embeddings):
+        size = {"vectors": len(ending.vectors), "dimensions": len(ending.vectors[0])}
+        return size | {"input_tokens": ending.input_tokens}
     outcome: dict[str, Any] = {
         "text": ending.text,
         "finish": ending.finish,
@@ -31,6 +37,8 @@ def outcome_of(ending: Ending) -> dict[str, Any]:
         ]
     if ending.data is not None:
         outcome["data"] = ending.data
+    if ending.logprobs is not None:  # the numbers move with the server's cache, so they are not compared
+        outcome["logprobs"] = [[each.token, len(each.alternatives)] for each in ending.logprobs]
     return outcome
 
 
@@ -42,11 +50,32 @@ def make_report(recording: Recording, formats: Iterable[type[Adapter]] = ()) -> 
         if "status" not in entry and outcome.get("error") == "unsupported":
             outcome["refused"] = True
         report.setdefault(entry["model"], {}).setdefault(name, {})[entry["adapter"]] = outcome
+    first_vectors: dict[tuple[str, str], Embeddings] = {}
+    for entry in player.measures():
+        outcome = outcome_of(ending := player.measured(entry))
+        if outcome.get("error") == "unsupported":
+            outcome["refused"] = True
+        elif isinstance(ending, Embeddings):
+            first = first_vectors.setdefault((entry["model"], entry["case"]), ending)
+            if (cosine := likeness(first, ending)) < SAME_VECTOR:
+                outcome["cosine_to_first"] = round(cosine, 4)
+        report.setdefault(entry["model"], {}).setdefault(entry["case"], {})[entry["adapter"]] = outcome
     for cases in report.values():
         for outcomes in cases.values():
             compared = [each.get("error", each) for each in outcomes.values() if "refused" not in each]
             outcomes["agree"] = all(each == compared[0] for each in compared)
     return report
+
+
+def timed_replies(recording: Recording) -> dict[str, dict[str, ChatResult[Any]]]:
+    """By model and format, the reply to `complete`, where the server said how long it took."""
+    player = Player(recording)
+    timed: dict[str, dict[str, ChatResult[Any]]] = {}
+    for row in recording.rows:
+        reply = player.ending(row) if row["case"] == "complete" else None
+        if isinstance(reply, ChatResult) and reply.evidence.generate_ms is not None:
+            timed.setdefault(row["model"], {})[row["adapter"]] = reply
+    return timed
 
 
 def named_entries(entries: Iterable[Entry]) -> Iterator[tuple[Entry, str]]:

@@ -11,7 +11,7 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
 from adapter_tools import manifest, matrix  # noqa: E402
-from lab import servers  # noqa: E402
+from lab import models, servers  # noqa: E402
 
 OLLAMA_MODELS = ("smollm2-135m", "smollm2-360m", "smollm2-135m-think", "smollm2-135m-tools")
 SMALL_MODEL = "smollm2-135m-ctx256"
@@ -23,6 +23,7 @@ RECORDINGS = (
     ("ollama-0.12.10", (*RECORD_ALL, *EVERY_MODEL), "evidence/ollama-0.12.10.recording.json"),
     ("llama-server", RECORD_ALL, "evidence/llama-server.recording.json"),
 )
+EMBED = ("record_wire.py", "record", f"--model={models.EMBEDDING_MODEL}")
 # These write their own files, beside themselves.
 EXAMPLE = ("env", f"PYTHONPATH={ROOT}", "ADAPTER_RECORD=1", sys.executable)
 EXAMPLES = (
@@ -79,6 +80,13 @@ def probe_two_slots() -> None:
         _run("adapters.py", "probe", "--base-url", server.url, *chosen, "--out", SLOTS_MANIFEST)
 
 
+def record_embeddings() -> None:
+    for name in ("ollama-0.24.0", "ollama-0.12.10", "llama-server"):
+        is_llama = name == "llama-server"
+        with servers.llama_server(*servers.EMBEDDING_FLAGS) if is_llama else servers.ollama(name) as server:
+            _run(*EMBED, "--base-url", server.url, "--out", f"evidence/{name}-minilm.recording.json")
+
+
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="?", choices=("recordings", "manifests"), help="default: both")
@@ -88,6 +96,7 @@ def main() -> None:
             _run("lab/run.py", "--server", server, "--", *command, "--out", path)
         for command in EXAMPLES:
             _run("lab/run.py", "--server", "ollama-0.24.0", "--", *command)
+        record_embeddings()
         _run("record_wire.py", "report")
     if only != "recordings":
         for server, probe, path in MANIFESTS:

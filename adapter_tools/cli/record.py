@@ -10,6 +10,7 @@ from adapter_wire.redaction import one_line
 from adapters import ADAPTERS, OpenAICompatibleAdapter
 
 from ..cases import CASES, INTERRUPTED
+from ..measures import MEASURES
 from ..record import record
 from .options import RECORDING, add_server_options, choose_model, settings_of
 from .stating import add_stating_options, stated_in
@@ -17,9 +18,9 @@ from .terminal import show_progress
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add = parser.add_argument
+    add, names = parser.add_argument, [*CASES, *MEASURES]
     add("--model", action="append", help="may be repeated")
-    add("--case", action="append", default=[], metavar="CASE", help=f"only these: {', '.join(CASES)}")
+    add("--case", action="append", default=[], metavar="CASE", help=f"only these: {', '.join(names)}")
     add("--interrupt", default="", metavar="COMMAND", help=f"kills the server's runner, for {INTERRUPTED}")
     add("--out", default=RECORDING, metavar="FILE", help="default: %(default)s")
     add_server_options(parser, several_apis=True)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from adapters import Adapter, AdapterError, ChatRequest, ChatResult, Delta
 
 from ..cases import Ending
+from ..measures import MEASURES, Measured
 
 WHOLE = ("complete", "acomplete")
 STREAMED = ("stream", "astream")
@@ -17,6 +18,16 @@ MODES = WHOLE + STREAMED
 class Run(NamedTuple):
     ending: Ending
     deltas: list[Delta]
+
+
+def measure_async(adapter: Adapter, model: str, name: str) -> Measured:
+    subject, _, dimensions = MEASURES[name]
+    try:
+        if isinstance(subject, tuple):
+            return asyncio.run(adapter.aembed(model, subject, dimensions=dimensions))
+        return asyncio.run(adapter.acount_tokens(model, subject))
+    except AdapterError as error:
+        return error
 
 
 def run(mode: str, adapter: Adapter, model: str, request: ChatRequest[Any]) -> Run:

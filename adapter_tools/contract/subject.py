@@ -16,10 +16,11 @@ from .. import wire_file
 from ..canned import CannedResponse
 from ..cases import CASES, Ending
 from ..files import StrPath
+from ..measures import MEASURES, Measured, measure
 from ..recording.player import Player
 from ..recording.replay import response_of
 from ..wire_file import Entry
-from .call_modes import STREAMED, WHOLE, Run, run
+from .call_modes import STREAMED, WHOLE, Run, measure_async, run
 from .samples import (
     LOST,
     NEEDED_CASES,
@@ -45,7 +46,7 @@ class Subject:
         return _player(os.path.abspath(self.recording), self.adapter)  # type: ignore[arg-type]
 
     def formats(self) -> list[type[Adapter]]:
-        names = dict.fromkeys(entry["adapter"] for entry in self.entries())
+        names = dict.fromkeys(entry["adapter"] for entry in (*self.entries(), *self.measures()))
         return [self.player().format_of(name) for name in names]
 
     def carried(self, format: type[Adapter]) -> set[str]:
@@ -75,12 +76,36 @@ class Subject:
             and case in (None, entry["case"])
             and (self.adapter is None or entry["adapter"] == self.adapter.name)
         ]
-        if not entries:
+        if not (entries or self._only_embeds()):
             self._test.fail(self.lacking())
         return entries
 
+    def measures(self, case: str | None = None) -> list[Entry]:
+        """The count and embedding cases. A recording from before they existed has none."""
+        self.entries()  # it fails if the recording has nothing of this adapter
+        return self._measures(case)
+
+    def _measures(self, case: str | None = None) -> list[Entry]:
+        return [
+            entry
+            for entry in self.player().measures()
+            if case in (None, entry["case"])
+            and (self.adapter is None or entry["adapter"] == self.adapter.name)
+        ]
+
+    def _only_embeds(self) -> bool:
+        """Whether it is a whole recording of an embedding model, which has no chat cases to lack."""
+        embeddings = {name for name, case in MEASURES.items() if case.embeds}
+        return not self.player().entries() and {entry["case"] for entry in self._measures()} == embeddings
+
+    def measure(self, entry: Entry, sent: list[HttpRequest] | None = None, awaited: bool = False) -> Measured:
+        adapter = self.player().measuring_adapter(entry, sent)
+        return (measure_async if awaited else measure)(adapter, entry["model"], entry["case"])
+
     def lacking(self) -> str:
         """A message that names the cases which the suite needs and the recording does not have, if any."""
+        if self._only_embeds():
+            return ""
         player = self.player()
         names = [self.adapter.name] if self.adapter else [entry["adapter"] for entry in player.entries()]
         gaps = []
@@ -135,7 +160,7 @@ class Subject:
             self._test.fail(f"{label(row)}: {ending.kind}/{ending.reason}: {ending}")
         return ending
 
-    def error(self, ending: Ending, reason: str, context: object) -> AdapterError:
+    def error(self, ending: Ending | Measured, reason: str, context: object) -> AdapterError:
         if not isinstance(ending, AdapterError):
             self._test.fail(f"{context}: expected {reason}, and got {ending}")
         self._test.assertEqual(ending.reason, reason, f"{context}: {ending}")

@@ -3,22 +3,37 @@
 from __future__ import annotations
 
 import json
+import re
 import socket
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from adapter_wire.features import OPTIONAL_FIELDS
 from adapter_wire.reply import over_limit
 from adapter_wire.transport import HttpRequest
-from adapters import Adapter, AdapterError, ChatRequest, ChatResult, Message, ToolCall
+from adapters import (
+    ADAPTERS,
+    Adapter,
+    AdapterError,
+    ChatRequest,
+    ChatResult,
+    Embeddings,
+    Message,
+    TokenCount,
+    ToolCall,
+)
 
 from .. import wire_file
 from ..canned import CannedResponse
 from ..cases import CASES, WEATHER
 from ..files import StrPath
+from ..measures import MEASURES, is_sound
+from ..recording import ReplayMiss
 from ..report import outcome_of
 from .call_modes import MODES, STREAMED, WHOLE, run
+from .numbers import logprobs_in, measures_in, vectors_in, with_damaged_vectors
 from .samples import (
     ASK,
     HTTP_ERRORS,
@@ -155,6 +170,88 @@ class Contract(_Base, metaclass=_Sealed):
         for entry in subject.entries("missing-model"):
             error = subject.error(subject.replay("complete", entry).ending, "model_not_found", entry)
             self.assertEqual((error.status, error.retryable), (entry.get("status"), False))
+
+    # Counts, embeddings, logprobs and timings
+
+    def test_counts_and_embeddings_send_what_was_recorded_and_end_as_they_should(self) -> None:
+        subject = _subject(self)
+        for entry in subject.measures():
+            recorded = [(each["path"], each.get("request")) for each in entry["exchanges"]]
+            endings = []
+            for awaited in (False, True):
+                sent: list[HttpRequest] = []
+                endings.append(ending := subject.measure(entry, sent, awaited))
+                for request in sent:
+                    if request.purpose != "look-up":
+                        asked = request.path, json.loads(request.body)
+                        self.assertTrue(asked in recorded, f"{label(entry)}: if intended, record again")
+                self.assertTrue(is_sound(entry["case"], ending), f"{label(entry)}: {ending}")
+            plain, other = (getattr(each, "reason", each) for each in endings)
+            self.assertEqual(plain, other, label(entry))
+            if plain == "context_overflow":
+                self.assertEqual(getattr(endings[0], "index", None), 1, f"{label(entry)}: no text is named")
+
+    def test_recorded_vectors_are_read(self) -> None:
+        subject = _subject(self)
+        for entry in subject.measures():
+            if MEASURES[entry["case"]].embeds and "error" not in entry:
+                found = subject.measure(entry)
+                assert isinstance(found, Embeddings), f"{label(entry)}: {found}"
+                is_same = [*map(list, found.vectors)] == [*map(list, vectors_in(entry))]
+                self.assertTrue(is_same, f"{label(entry)}: the vectors or their order were changed")
+
+    def test_damaged_vectors_are_an_error(self) -> None:
+        subject = _subject(self)
+        for entry in subject.measures("embed"):
+            for fault, damaged in with_damaged_vectors(entry) if "error" not in entry else ():
+                subject.error(subject.measure(damaged), "malformed", f"{label(entry)}, with {fault}")
+
+    def test_a_count_is_the_calls_own(self) -> None:
+        subject = _subject(self)
+        for entry in subject.measures("count"):
+            if "error" in entry:
+                continue
+            size = subject.measure(entry)
+            assert isinstance(size, TokenCount), f"{label(entry)}: {size}"
+            self.assertIsNot(size.fits, False, label(entry))
+            for row in subject.rows("complete"):
+                is_its_call = (row["model"], row["adapter"]) == (entry["model"], entry["adapter"])
+                if is_its_call and (read := subject.result(row).input_tokens):
+                    self.assertEqual(size.input_tokens, read, label(entry))
+            unanswered = [
+                each | {"body": "{}", "chunks": ""} if "count" in kind or "check" in kind else each
+                for each in entry["exchanges"]
+                for kind in [each.get("subject", "")]
+            ]
+            with suppress(ReplayMiss):  # it may ask the server in another way instead
+                guess = getattr(subject.measure(entry | {"exchanges": unanswered}), "input_tokens", None)
+                self.assertIsNone(guess, f"{label(entry)}: a count that the server did not give")
+
+    def test_recorded_logprobs_are_read(self) -> None:
+        subject = _subject(self)
+        for row in subject.entries():
+            wanted = CASES[row["case"]].request.logprobs
+            if not (wanted and row.get("status") == 200 and (given := logprobs_in(row))):
+                continue
+            reply = subject.result(row)
+            tokens = reply.logprobs or ()
+            self.assertIn(reply.text.strip(), "".join(each.token for each in tokens), f"{label(row)}: tokens")
+            for each in tokens:
+                self.assertEqual(len(each.alternatives), wanted, f"{label(row)}: alternatives")
+                self.assertLessEqual({each[:2], *each.alternatives}, set(given), label(row))
+            damaged = re.sub(rb'("logprob": ?)[-+.\deE]+', rb'\1"high"', wire_file.body_bytes(row))
+            subject.error(
+                subject.replay(subject.modes(row)[0], row, [damaged]).ending, "malformed", label(row)
+            )
+
+    def test_recorded_timings_are_read(self) -> None:
+        subject = _subject(self)
+        # A format of the user's own that was recorded before there were timings is not held to them.
+        held = {*ADAPTERS, *(entry["adapter"] for entry in subject.measures())}
+        for row in subject.rows("complete") + subject.rows("stream"):
+            evidence = subject.result(row).evidence
+            for field, value in measures_in(row).items() if row["adapter"] in held else ():
+                self.assertAlmostEqual(getattr(evidence, field) or 0, value, 1, f"{label(row)}: {field}")
 
     # What is sent
 

@@ -9,14 +9,18 @@ from typing import Any
 
 from adapter_wire.decoder import StreamDecoder
 from adapter_wire.faults import kind_of
+from adapter_wire.json_text import dig
 from adapter_wire.reply import Reply
 from adapter_wire.transport import HttpRequest
 from adapters import ADAPTERS, PROFILES, Adapter, AdapterError, ChatResult, Partial
 
 from ..canned import CannedResponse, CannedTransport
 from ..cases import CASES, Case, Ending, ask
+from ..measures import Measured, is_measure, measure
 from ..wire_file import Entry, Recording, body_bytes, error_of, is_stream
 from .replay import ORIGIN, Replay, ReplayMiss, response_of
+
+_LABELS = ("model", "adapter", "case")
 
 
 class Player:
@@ -25,14 +29,47 @@ class Player:
     def __init__(self, recording: Recording, formats: Iterable[type[Adapter]] = ()) -> None:
         self.recording = recording
         self.formats = ADAPTERS | {format.name: format for format in formats}
-        self._lookups = Replay(recording._replace(rows=[]))
+        lookups = [entry for entry in recording.lookups if "measure" not in entry]
+        self._lookups = Replay(recording._replace(rows=[], lookups=lookups))
         self._paths = {row["adapter"]: row.get("path", "") for row in recording.rows}
         server = str(recording.environment.get("server"))
         named = server if server in PROFILES else "generic"
         self._server = self._lookups.server if recording.lookups else named
 
     def entries(self) -> list[Entry]:
-        return [*self.recording.rows, *self.recording.unsent]
+        """The chat calls."""
+        return [*self.recording.rows, *(each for each in self.recording.unsent if not is_measure(each))]
+
+    def measures(self) -> list[Entry]:
+        """The count and embedding cases, each with its labels, its `exchanges`, and any recorded error."""
+        found: dict[tuple[str, str, str], Entry] = {}
+        for entry in (*self.recording.lookups, *self.recording.unsent):
+            labels = entry.get("measure", entry)
+            if "measure" in entry and not all(type(dig(labels, name)) is str for name in _LABELS):
+                raise ValueError("the recording is damaged: a measure needs a model, an adapter and a case")
+            if is_measure(labels):
+                key = labels["model"], labels["adapter"], labels["case"]
+                case = found.setdefault(key, labels | {"exchanges": []})
+                case |= {name: entry[name] for name in ("error", "reason", "message") if "error" in entry}
+                case["exchanges"] += [entry] if "status" in entry else []
+        return list(found.values())
+
+    def measuring_adapter(self, entry: Entry, sent: list[HttpRequest] | None = None) -> Adapter:
+        """An adapter that sees the server as one of `measures` did. Its requests are added to `sent`."""
+        replay = Replay(Recording(self.recording.environment, [], [], entry["exchanges"]))
+
+        def answer(request: HttpRequest) -> CannedResponse:
+            if sent is not None:
+                sent.append(request)
+            return replay.respond(request)
+
+        url = ORIGIN + path if (path := self._paths.get(entry["adapter"])) else replay.base_url
+        return self.format_of(entry["adapter"])(url, server=replay.server, transport=CannedTransport(answer))
+
+    def measured(self, entry: Entry) -> Measured:
+        """How one of `measures` ends now. One that failed when it was recorded never becomes a result."""
+        ending = measure(self.measuring_adapter(entry), entry["model"], entry["case"])
+        return error_of(entry) if "error" in entry and not isinstance(ending, AdapterError) else ending
 
     def case_of(self, entry: Entry) -> Case | None:
         """The case behind an entry, if `record_wire.py record` made it."""

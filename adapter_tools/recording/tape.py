@@ -13,6 +13,7 @@ from adapter_wire.redaction import redact
 from adapter_wire.transport import HttpRequest
 from adapters import ADAPTERS
 
+from ..measures import is_measure
 from ..wire_file import Entry
 from .keys import body_without_keys, keys_of
 from .matching import asked_in, chat_api
@@ -80,12 +81,14 @@ class Tape:
     def entry(self) -> tuple[Entry, bool]:
         """What is stored, and whether it is a row."""
         asked, reply = asked_in(self.request), self._reply()
+        # A count or an embedding has no one row, so each of its exchanges says which case it served.
+        part_of = {"measure": self._labels} if is_measure(self._labels) else {}
         if not self.request.api:
-            return asked | _without_bulk(reply), False
+            return asked | _without_bulk(reply) | part_of, False
         if len(self._pieces) > 1:
             reply["chunks"] = " ".join(str(len(piece)) for piece in self._pieces)
         if not self._is_chat(asked):  # its caller may read any part
-            return asked | reply | {"adapter": self.request.api}, False
+            return asked | reply | {"adapter": self.request.api} | self.ending | part_of, False
         model = text_of(asked["request"].get("model")) or ""
         labels = {"model": model if model.strip() and model.isprintable() else "unnamed"}
         asked["path"], mark, query = asked["path"].partition("?")
