@@ -1,6 +1,6 @@
 """Damage the library's rules in one place at a time, and see whether a test notices.
 
-Exits 1 if fewer than 95% of the mutants are killed. docs/mutation.md has the method and the figures.
+Exits 1 if fewer than 95% of the mutants are killed. docs/contributing/mutation.md has the method.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Every snippet in the README and docs/, run as it stands in a copy of the project.
+"""Every snippet in the README and docs/, run as it stands. Each page has a fresh copy of the project.
 
 The model that the docs name is replaced by one of the lab's. A block that follows a `<!-- run by ... -->`
 comment is left to what the comment names.
@@ -14,16 +14,16 @@ import unittest
 from pathlib import Path
 
 from lab import servers
+from tests.support.manual import PAGES, ROOT, snippets
 
-ROOT = Path(__file__).parent.parent.parent
 MODEL = "smollm2-135m-tools"
 WALK_THROUGH = ROOT / "docs" / "upgrading.md"
 COMMANDS = {"adapters": "adapters.py", "record-wire": "record_wire.py"}
 
 
 def blocks(page, language):
-    found = re.findall(rf"(?ms)^(<!-- run by [^\n]*\n)?```{language}\n(.*?)^```", page.read_text("utf-8"))
-    return [code.replace("gemma4:e2b", MODEL) for elsewhere, code in found if not elsewhere]
+    own = [each for each in snippets(page) if each.language == language and not each.run_by]
+    return [each.code.replace("gemma4:e2b", MODEL) for each in own]
 
 
 def without_dates(text):
@@ -33,7 +33,7 @@ def without_dates(text):
 @unittest.skipUnless(os.environ.get("ADAPTER_LAB"), "needs a real server: run it under lab/run.py")
 @unittest.skipUnless(os.environ.get("ADAPTER_LAB") == "ollama-0.24.0", "the docs show Ollama 0.24.0")
 class Docs(unittest.TestCase):
-    def setUp(self):
+    def begin_in_a_fresh_copy(self):
         home = Path(self.enterContext(tempfile.TemporaryDirectory()))
         self.folder = shutil.copytree(ROOT, home / "project", ignore=shutil.ignore_patterns(".*"))
         for name, script in COMMANDS.items():
@@ -59,15 +59,20 @@ class Docs(unittest.TestCase):
 
     def test_every_snippet_runs(self):
         ran = 0
-        for page in {ROOT / "README.md", *ROOT.glob("docs/*.md")} - {WALK_THROUGH}:
-            with self.subTest(page.name):
-                for code in blocks(page, "sh"):
+        for page in PAGES:
+            commands, program = blocks(page, "sh"), blocks(page, "python")
+            if page == WALK_THROUGH or not (commands or program):
+                continue
+            with self.subTest(str(page.relative_to(ROOT))):
+                self.begin_in_a_fresh_copy()
+                for code in commands:
                     self.execute("bash", "-eo", "pipefail", "-c", code)
-                self.execute(sys.executable, "-c", "\n".join(blocks(page, "python")))
-                ran += len(blocks(page, "sh") + blocks(page, "python"))
+                self.execute(sys.executable, "-c", "\n".join(program))
+                ran += len(commands + program)
         self.assertGreater(ran, 15)
 
     def test_the_upgrade_prints_what_its_page_shows(self):
+        self.begin_in_a_fresh_copy()
         (measure,) = blocks(WALK_THROUGH, "sh")
         with servers.ollama("ollama-0.12.10") as old:
             self.execute("bash", "-ec", measure, ADAPTER_BASE_URL=old.url)
