@@ -1,4 +1,4 @@
-"""The benchmarks. docs/benchmarks.md has the method."""
+"""The benchmarks. docs/contributing/benchmarks.md has the method."""
 
 import sys
 

@@ -3,18 +3,9 @@
 from collections.abc import Iterator
 from html import escape
 
-from bench import works
 from bench.clients import FORMAT_TITLES, FORMATS
-from bench.works import COLUMNS, Figures, Work, compare
+from bench.works import CHARTED, COLUMNS, Figures, Work, compare
 
-_SHOWN = (
-    works.IMPORT,
-    works.FIRST_ANSWER,
-    works.SMALL_CALL,
-    works.BURST_CHUNK,
-    works.ASYNC_CALL,
-    works.LARGE_CALL,
-)
 _INK, _PEER = "#737d89", "#969faa"
 _OURS = {"Ollama": "#2f81f7", "generic": "#1fa187"}
 _LEGEND = {
@@ -29,7 +20,7 @@ _TITLE = "Client overhead of model-adapters and the fastest peer. Shorter is bet
 
 
 def svg(figures: Figures) -> str:
-    shown = [work for work in _SHOWN if any(compare(work, ours, figures) for ours in COLUMNS)]
+    shown = [work for work in CHARTED if any(compare(work, ours, figures) for ours in COLUMNS)]
     height = _HEAD_HEIGHT + _ROW_HEIGHT * len(shown)
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{height}" '

@@ -6,7 +6,10 @@ from typing import NamedTuple
 NATIVE, OPENAI, ANTHROPIC = FORMATS = ("ollama-native", "openai-compatible", "anthropic-compatible")
 FORMAT_TITLES = {NATIVE: "native", OPENAI: "OpenAI", ANTHROPIC: "Anthropic"}
 PATHS = {NATIVE: "/api/chat", OPENAI: "/v1/chat/completions", ANTHROPIC: "/v1/messages"}
+EMBED_PATHS = {NATIVE: "/api/embed", OPENAI: "/v1/embeddings"}
 OURS, FLOOR = "ours", "floor"
+#: This library again, in an environment that has the packages that it can be used with.
+EXTRAS = "extras"
 
 
 class Client(NamedTuple):
@@ -17,8 +20,9 @@ class Client(NamedTuple):
 
 
 CLIENTS = {
-    OURS: Client(FORMATS, "from adapters import ChatRequest, OllamaChatAdapter"),
-    FLOOR: Client(FORMATS, "import http.client, json"),
+    OURS: Client(FORMATS, "from adapters import ADAPTERS, ChatRequest"),
+    FLOOR: Client(FORMATS, "import json, socket"),
+    EXTRAS: Client((), "", "openai==3.77.0 pydantic==2.14.4 opentelemetry-sdk==1.46.2"),
     "ollama": Client((NATIVE,), "from ollama import Client", "ollama==0.6.5"),
     "openai": Client((OPENAI,), "from openai import OpenAI", "openai==3.77.0"),
     "anthropic": Client((ANTHROPIC,), "from anthropic import Anthropic", "anthropic==2.25.0"),
@@ -27,7 +31,7 @@ CLIENTS = {
 }
 SDK_OF = {NATIVE: "ollama", OPENAI: "openai", ANTHROPIC: "anthropic"}
 LITELLM_PROVIDERS = SDK_OF | {NATIVE: "ollama_chat"}
-PEERS = tuple(name for name, client in CLIENTS.items() if client.requirement)
+PEERS = tuple(name for name, client in CLIENTS.items() if client.requirement and client.formats)
 
 
 class Entrant(NamedTuple):

@@ -8,7 +8,7 @@ from bench import BenchError, say
 from bench.clients import OURS, SDK_OF, entrants
 from bench.drivers import SERIAL, Ask
 from bench.processes import Worker, working
-from bench.rounds import Options, Sample, expect, medians
+from bench.rounds import Options, Sample, expect, race
 from bench.works import LIVE_LONG, LIVE_SHORT, Figures
 from lab import servers
 
@@ -43,8 +43,8 @@ def measure(options: Options) -> Figures:
             for worker in workers:
                 worker.open(logbook(lines))
                 worker.repeat("call")  # loads the model and fills its prompt cache
-            trials = {worker.entrant.title: partial(_trial, worker) for worker in workers}
-            figures[work.title] = medians(trials, options, rounds, seconds_each=10)
+            trials = {worker.entrant: partial(_trial, worker) for worker in workers}
+            figures[work.title] = race(trials, options, rounds, seconds_each=10)
     return figures
 
 

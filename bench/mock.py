@@ -12,8 +12,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from bench import replies
-from bench.clients import NATIVE, PATHS
+from bench import hosted, replies
+from bench.clients import EMBED_PATHS, NATIVE, PATHS
 from bench.replies import MODEL, Script
 
 _APIS = {path: api for api, path in PATHS.items()}
@@ -23,7 +23,7 @@ _POLL_SECONDS = 0.1
 
 
 class Heard(NamedTuple):
-    #: A chat request that is not this library's prompt check.
+    #: A chat request that is not one of this library's checks.
     is_chat: bool
     has_prompt: bool
 
@@ -61,18 +61,23 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         raw = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         body, path = json.loads(raw or "{}"), urlsplit(self.path).path  # as a proxy, it gets a whole URL
-        is_check = body.get("options") == {"num_predict": 1}
-        api, lookup = _APIS.get(path), replies.LOOKUPS[self.server.guise].get(path)
+        guise, api = self.server.guise, _APIS.get(path)
+        is_check = body.get("options", {}).get("num_predict") == 1 or body.get("messages") == []
         self.server.heard.append(Heard(api is not None and not is_check, "messages" in body))
-        if lookup is None and (api is None or (api == NATIVE and self.server.guise != "Ollama")):
+        model = body.get("model", body.get("name", MODEL))
+        if path not in hosted.PATHS[guise]:
             self._send(404, b"404 page not found", "text/plain")
-        elif body.get("model", body.get("name", MODEL)) != MODEL:
-            self._refuse(api or NATIVE, 404, f"model '{body.get('model')}' not found")
+        elif model not in (MODEL, hosted.EMBEDDER):
+            self._refuse(api or NATIVE, 404, f"model '{model}' not found")
+        elif path in EMBED_PATHS.values():
+            self._send(200, hosted.embeddings(path, body))
         elif api is None:
-            self._send(200, replies.encode(lookup))
+            self._send(200, hosted.look_up(guise, path, model))
+        elif (answer := hosted.without_generating(body)) is not None:
+            self._send(200, replies.encode(answer))
         else:
             script = _PROMPT_CHECK if is_check else self.server.script
-            self._chat(api, script, body.get("stream", api == NATIVE), replies.count_tokens(body))
+            self._chat(api, script, body.get("stream", api == NATIVE), hosted.count_tokens(body))
 
     do_GET = do_POST
 

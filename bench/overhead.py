@@ -1,4 +1,4 @@
-"""Client CPU for calls and streams against the mock."""
+"""Client CPU for calls, streams and embeddings against the mock."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -6,13 +6,13 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import NamedTuple
 
-from bench import mock, say, works
-from bench.clients import Entrant, entrants
-from bench.drivers import Ask
+from bench import hosted, mock, say, works
+from bench.clients import EMBED_PATHS, FLOOR, OURS, SDK_OF, Entrant, entrants
+from bench.drivers import Ask, seen_vectors
 from bench.processes import Worker, working
-from bench.prompts import SMALL, conversation
+from bench.prompts import SMALL, conversation, passages
 from bench.replies import Script, words
-from bench.rounds import Options, Sample, expect, medians
+from bench.rounds import Options, Sample, expect, race
 from bench.works import Figures, Work
 
 
@@ -21,34 +21,47 @@ class Load(NamedTuple):
     script: Script
     #: The driver's method.
     method: str
+    #: Async calls are made together, and others in a row.
     at_once: int = 1
+    #: Seconds of rest before each call.
+    pause: float = 0
 
 
+# Longer than the 50 ms for which this library's calls share their look-ups, as any real model's reply is.
+_APART = 0.06
 CALLS = {
     works.SMALL_CALL: Load(SMALL, Script(), "call"),
-    works.LARGE_CALL: Load(conversation(200, 10**6), Script(), "call"),
+    works.SPACED_CALL: Load(SMALL, Script(), "call", pause=_APART),
+    works.LARGE_CALL: Load(conversation(200, 10**6), Script(), "call", pause=_APART),
 }
 STREAMS = {
-    works.BURST_CHUNK: Load(SMALL, Script(words(1000)), "stream"),
-    works.PACED_CHUNK: Load(SMALL, Script(words(400), gap=0.001), "stream"),
+    works.BURST_CHUNK: Load(SMALL, Script(words(1000)), "stream", pause=_APART),
+    works.PACED_CHUNK: Load(SMALL, Script(words(200), gap=0.001), "stream", pause=_APART),
 }
 ASYNC = {
-    works.ASYNC_CALL: Load(SMALL, Script(wait=0.02), "acall", 64),
-    works.ASYNC_CHUNK: Load(SMALL, Script(words(100), gap=0.005), "astream", 64),
+    works.ASYNC_CALL: Load(SMALL, Script(wait=_APART), "acall", 64),
+    works.ASYNC_CHUNK: Load(SMALL, Script(words(50), gap=0.005), "astream", 64, _APART),
 }
 
 
-def measure(loads: dict[Work, Load], options: Options) -> Figures:
+def measure(loads: dict[Work, Load], options: Options, field: Iterable[Entrant] | None = None) -> Figures:
     figures = {}
-    with facing_mocks(entrants(options.clients)) as pairs:
+    with facing_mocks(entrants(options.clients) if field is None else field) as pairs:
         for work, load in loads.items():
             say(work.title)
             for worker, server in pairs:
                 _prepare(worker, server, load)
             chunks = len(load.script.pieces) if load.method.endswith("stream") else 1
-            trials = {w.entrant.title: partial(trial, w, server, load, chunks) for w, server in pairs}
-            figures[work.title] = medians(trials, options, rounds=15)
+            seconds = 0 if options.quick else 0.1 + load.pause
+            trials = {w.entrant: partial(trial, w, server, load, seconds, chunks) for w, server in pairs}
+            figures[work.title] = race(trials, options, rounds=9 if work.bound else 3, seconds_each=2)
     return figures
+
+
+def measure_vectors(options: Options) -> Figures:
+    clients = {OURS, FLOOR, *SDK_OF.values()} & set(options.clients)
+    field = [entrant for entrant in entrants(clients) if entrant.api in EMBED_PATHS]
+    return measure({works.VECTORS: Load(passages(256), Script(()), "embed", pause=_APART)}, options, field)
 
 
 @contextmanager
@@ -66,14 +79,25 @@ def _prepare(worker: Worker, server: mock.Mock, load: Load) -> None:
     worker.repeat(load.method)
 
 
-def trial(worker: Worker, server: mock.Mock, load: Load, chunks: int = 1, seconds: float = 0.15) -> Sample:
+def trial(worker: Worker, server: mock.Mock, load: Load, seconds: float, chunks: int = 1) -> Sample:
     """CPU for each call, or for each of its `chunks`."""
-    server.script = script = load.script
+    server.script = load.script
     # A pool drops connections that idle while others take their turn, so these are opened untimed.
     worker.repeat(load.method.replace("stream", "call"), load.at_once)
     server.heard.clear()
-    done = worker.repeat(load.method, load.at_once, seconds)
+    done = worker.repeat(load.method, load.at_once, seconds, load.pause)
+    wanted = _wanted(load)
     for reply in done["replies"]:
-        wanted = {"text": "", "arguments": json.loads(script.text)} if script.tool else {"text": script.text}
         expect(worker.entrant.title, {name: reply[name] for name in wanted}, wanted)
     return {"value": done["cpu"] / done["calls"] / chunks, "requests": len(server.heard) / done["calls"]}
+
+
+def _wanted(load: Load) -> dict[str, object]:
+    script = load.script
+    if load.ask.texts:
+        return {"numbers": seen_vectors([hosted.vector(text) for text in load.ask.texts]).numbers}
+    if script.tool:
+        return {"text": "", "arguments": json.loads(script.text)}
+    if script.alternatives:
+        return {"text": script.text, "numbers": [len(script.pieces), script.alternatives]}
+    return {"text": script.text}

@@ -29,8 +29,8 @@ class Worker:
     def open(self, ask: Ask, timeout: float | None = None, opt_ins: bool = False, url: str = "") -> None:
         self._run(do="open", target=Target(self.entrant.api, url or self.url, timeout, opt_ins), ask=ask)
 
-    def repeat(self, method: str, at_once: int = 1, seconds: float = 0) -> dict[str, Any]:
-        return self._run(do="repeat", method=method, at_once=at_once, seconds=seconds)
+    def repeat(self, method: str, at_once: int = 1, seconds: float = 0, pause: float = 0) -> dict[str, Any]:
+        return self._run(do="repeat", method=method, at_once=at_once, seconds=seconds, pause=pause)
 
     def attempt(self, method: str) -> dict[str, Any]:
         return self._run(do="attempt", method=method)

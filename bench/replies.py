@@ -1,7 +1,7 @@
 """What the mock says, in each format, shaped as Ollama says it. No I/O."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, product
 from typing import Any, Literal
@@ -9,8 +9,6 @@ from typing import Any, Literal
 from bench.clients import ANTHROPIC, NATIVE, OPENAI
 
 MODEL = "bench-model"
-#: Holds the 1 MB conversation at four bytes a token, but not provably: a token can be a single byte.
-WINDOW = 262_144
 Document = dict[str, Any]
 
 
@@ -30,6 +28,8 @@ class Script:
     tool: str | None = None
     finish: str = "stop"
     has_counts: bool = True
+    #: In a whole reply, each piece has a logprob and this many alternatives, unless it is 0.
+    alternatives: int = 0
     #: All but "whole" leave the closing events out. "cut" drops the socket; "error" sends an error object.
     ending: Literal["whole", "unmarked", "cut", "error"] = "whole"
     status: int = 200
@@ -42,11 +42,6 @@ class Script:
     @property
     def text(self) -> str:
         return "".join(self.pieces)
-
-
-def count_tokens(request: Document) -> int:
-    """A plausible count: four bytes a token, and four tokens around each turn."""
-    return sum(4 + len(str(turn["content"])) // 4 for turn in request["messages"])
 
 
 def encode(document: object) -> bytes:
@@ -74,7 +69,7 @@ def error(api: str, status: int, message: str) -> Document:
 
 
 _ID = "5c0ffee15dead0beef42cafe"
-_TIME = "2027-01-01T09:30:00.123456789Z"
+TIME = "2027-01-01T09:30:00.123456789Z"
 _CALL_ID = "call_b3nchm4r"
 _DONE: Document = {}
 Events = tuple[list[Document], list[Document]]
@@ -87,6 +82,14 @@ def _framed(api: str, event: Document) -> bytes:
     return b"%sdata: %s\n\n" % (name.encode(), b"[DONE]" if event is _DONE else encode(event))
 
 
+def _logprobs(script: Script, pieces: Sequence[str]) -> list[Document]:
+    def entry(token: str, rank: int) -> Document:
+        return {"token": token, "logprob": -0.0314159265358979 - rank / 7, "bytes": list(token.encode())}
+
+    others = [entry(token, rank) for rank, token in enumerate(words(script.alternatives))]
+    return [entry(piece, 0) | {"top_logprobs": others} for piece in pieces]
+
+
 def _native_part(script: Script, said: str) -> Document:
     message: Document = {"role": "assistant", "content": ""}
     if script.tool and said:
@@ -94,7 +97,7 @@ def _native_part(script: Script, said: str) -> Document:
         message["tool_calls"] = [{"id": _CALL_ID, "function": function}]
     elif said:
         message["thinking" if script.is_thinking else "content"] = said
-    return {"model": MODEL, "created_at": _TIME, "message": message, "done": False}
+    return {"model": MODEL, "created_at": TIME, "message": message, "done": False}
 
 
 def _native_end(script: Script, input_tokens: int) -> Document:
@@ -111,6 +114,8 @@ def _native_end(script: Script, input_tokens: int) -> Document:
 
 def _native_whole(script: Script, input_tokens: int) -> Document:
     part = _native_part(script, script.text)
+    if script.alternatives:
+        part["logprobs"] = _logprobs(script, script.pieces)
     return part | _native_end(script, input_tokens) if script.ending == "whole" else part
 
 
@@ -146,6 +151,8 @@ def _openai_usage(script: Script, input_tokens: int) -> Document:
 
 def _openai_whole(script: Script, input_tokens: int) -> Document:
     choice = {"message": _openai_message(script, script.text)} | _openai_finish(script)
+    if script.alternatives:
+        choice["logprobs"] = {"content": _logprobs(script, script.pieces)}
     return _openai_reply("chat.completion", choice) | _openai_usage(script, input_tokens)
 
 
@@ -215,44 +222,4 @@ _STREAMED: dict[str, Callable[[Script, int], Events]] = {
     NATIVE: _native_streamed,
     OPENAI: _openai_streamed,
     ANTHROPIC: _anthropic_streamed,
-}
-
-_DETAILS = {
-    "parent_model": "",
-    "format": "gguf",
-    "family": "llama",
-    "families": ["llama"],
-    "parameter_size": "4.0B",
-    "quantization_level": "Q4_K_M",
-}
-_LISTED = {
-    "name": f"{MODEL}:latest",
-    "model": f"{MODEL}:latest",
-    "size": 2_497_280_256,
-    "digest": "0123456789abcdef" * 4,
-    "details": _DETAILS,
-}
-_SHOWN = {
-    "parameters": 'stop                           "<|end|>"',
-    "template": "{{ .Tools }}{{ range .Messages }}<|{{ .Role }}|>{{ .Content }}<|end|>{{ end }}<|assistant|>",
-    "details": _DETAILS,
-    "model_info": {"general.architecture": "llama", "llama.block_count": 36, "llama.context_length": WINDOW},
-    # Most of a real answer's size, which a client has to parse.
-    "tensors": [
-        {"name": f"blk.{n // 9}.{n % 9}.weight", "type": "Q4_K", "shape": [2560, 4096]} for n in range(324)
-    ],
-    "capabilities": ["completion", "tools", "thinking"],
-    "modified_at": _TIME,
-}
-_MODELS = {"object": "list", "data": [{"id": MODEL, "object": "model", "created": 0, "owned_by": "library"}]}
-#: By guise, the paths other than chat that the mock answers.
-LOOKUPS: dict[str, dict[str, Document]] = {
-    "Ollama": {
-        "/api/version": {"version": "0.24.0"},
-        "/api/tags": {"models": [_LISTED | {"modified_at": _TIME}]},
-        "/api/show": _SHOWN,
-        "/api/ps": {"models": [_LISTED | {"expires_at": _TIME, "size_vram": 0, "context_length": WINDOW}]},
-        "/v1/models": _MODELS,
-    },
-    "generic": {"/v1/models": _MODELS},
 }

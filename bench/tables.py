@@ -8,7 +8,7 @@ from bench.faults import DEFAULTS, OPT_INS, Verdicts
 from bench.results import Result
 from bench.scaling import ALL_FORMATS, Growth
 from bench.scenarios import HONEST, RAW, SILENT, TYPED, VERDICTS, Outcome
-from bench.works import COLUMNS, WORKS, Figures, Work, compare, number
+from bench.works import COLUMNS, HEADLINES, TARGETS, WORKS, Figures, Work, compare, number
 
 _ABSENT = "-"
 _MARKS = {TYPED: "typed", HONEST: "honest", RAW: "_raw_", SILENT: "**silent**"}
@@ -24,12 +24,35 @@ def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 
 
+def headlines(figures: Figures) -> str:
+    """This library on Ollama, where its guards cost the most, against the fastest peer."""
+    columns = [Entrant(OURS, api) for api in FORMATS]
+
+    def cell(work: Work, ours: Entrant) -> str:
+        found = compare(work, ours, figures)
+        if found is None:
+            return _ABSENT
+        unit = f" {work.unit}"
+        both = f"{work.show(found.ours).removesuffix(unit)} vs {work.show(found.theirs)}"
+        ratio = f"{found.ratio:.1f}x" if work.rule == "lead" else f"{found.ratio:.0%}"
+        return f"**{ratio}** ({both})"
+
+    def requests(work: Work) -> str:
+        samples = [figures.get(work.title, {}).get(ours.title, {}) for ours in columns]
+        counts = sorted({round(sample["requests"], 1) for sample in samples if "requests" in sample})
+        return " to ".join(dict.fromkeys(f"{count:g}" for count in counts[:1] + counts[-1:])) or _ABSENT
+
+    rows = [[work.title, *(cell(work, ours) for ours in columns), requests(work)] for work in HEADLINES]
+    return table(["Work", *(f"Ollama's {ours.column} format" for ours in columns), "Requests"], rows)
+
+
 def targets(figures: Figures) -> str:
     def cell(work: Work, ours: Entrant) -> str:
         found = compare(work, ours, figures)
         return _marked(work.show_ratio(found.ratio), found.is_met) if found else _ABSENT
 
-    rows = [[w.title, w.target, *(cell(w, ours) for ours in COLUMNS)] for w in WORKS if w.title in figures]
+    compared = [work for work in TARGETS if any(compare(work, ours, figures) for ours in COLUMNS)]
+    rows = [[work.title, work.target, *(cell(work, ours) for ours in COLUMNS)] for work in compared]
     return table(["Work", "Target", *(ours.column for ours in COLUMNS)], rows)
 
 
@@ -48,15 +71,22 @@ def costs(figures: Figures) -> str:
 
 def growth(measured: Growth) -> str:
     def cell(seconds: list[float]) -> str:
+        if len(seconds) == 1:
+            return f"{number(seconds[0] * 1000)} ms"
         usual, larger = seconds
         shown = f"{number(usual * 1000)} to {number(larger * 1000)} ms, {larger / usual:.1f}x"
-        return _marked(shown, larger / usual <= _MOST_GROWTH)
+        return shown if larger / usual <= _MOST_GROWTH else _marked(shown, False)
 
     titles = FORMAT_TITLES | {ALL_FORMATS: "All formats together"}
-    groups: dict[tuple[str, ...], list[list[str]]] = {}  # rows that have the same columns share a table
-    for row, cells in sorted(measured.items()):
-        groups.setdefault(tuple(titles[api] for api in cells), []).append([row, *map(cell, cells.values())])
-    return "\n\n".join(table(["Usual size", *head], rows) for head, rows in groups.items())
+    parts = []
+    for group in (FORMATS, (ALL_FORMATS,)):
+        if columns := [api for api in group if any(api in cells for cells in measured.values())]:
+            rows = [
+                [row, *(cell(cells[api]) if api in cells else _ABSENT for api in columns)]
+                for row, cells in sorted(measured.items())
+            ]
+            parts.append(table(["Usual size", *(titles[api] for api in columns)], rows))
+    return "\n\n".join(parts)
 
 
 def faults(verdicts: Verdicts) -> str:
@@ -96,7 +126,9 @@ def _changes(cells: Iterable[str]) -> str:
     return " → ".join(dict.fromkeys(cells))
 
 
-def _marked(shown: str, is_met: bool) -> str:
+def _marked(shown: str, is_met: bool | None) -> str:
+    if is_met is None:
+        return shown
     return f"{shown} met" if is_met else f"**{shown} missed**"
 
 
@@ -105,7 +137,12 @@ def runs(results: Mapping[str, Result]) -> str:
         [name, f"`{run.command}`", run.day, f"{run.seconds:.0f} s", f"{run.load:.1f}"]
         for name, run in results.items()
     ]
-    machines = "; ".join(dict.fromkeys(run.machine for run in results.values()))
     versions = "; ".join(dict.fromkeys(version for run in results.values() for version in run.versions))
-    head = ["Section", "Command", "Date", "Took", "Load average"]
-    return f"{table(head, rows)}\n\nHardware: {machines}.\n\nVersions: {versions}."
+    return f"{table(['Section', 'Command', 'Date', 'Took', 'Load average'], rows)}\n\nVersions: {versions}."
+
+
+def setting(results: Mapping[str, Result]) -> str:
+    machines = "; ".join(dict.fromkeys(run.machine for run in results.values()))
+    said = f"The figures were measured on {max(run.day for run in results.values())}, with {machines}."
+    is_rough = any("--quick" in run.command for run in results.values())
+    return said + " Some come from a quick run of one round, so they are rough." * is_rough

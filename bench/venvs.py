@@ -9,7 +9,7 @@ from importlib.metadata import distributions
 from pathlib import Path
 
 from bench import BenchError, say
-from bench.clients import CLIENTS
+from bench.clients import CLIENTS, EXTRAS
 from lab import cache
 
 CHECKOUT = Path(__file__).resolve().parent.parent
@@ -48,7 +48,7 @@ def environment(url: str) -> dict[str, str]:
 
 def compile_checkout() -> None:
     """pip compiles the peers, so this library starts from bytecode too."""
-    for folder in ("", "adapter_wire", "adapter_tools"):
+    for folder in ("", "adapter_schema", "adapter_wire", "adapter_tools"):
         compileall.compile_dir(CHECKOUT / folder, maxlevels=None if folder else 0, quiet=1)
 
 
@@ -56,6 +56,8 @@ def version_of(client: str) -> str:
     """The installed peer, with the SDKs that it brought along."""
     folders = [str(folder) for folder in _folder(client).glob("lib/*/site-packages")]
     installed = {each.name: each.version for each in distributions(path=folders)}
+    if client == EXTRAS:
+        return ", ".join(f"{name} {installed[name]}" for name in ("pydantic", "opentelemetry-sdk"))
     own = next(name for name in installed if name in (client, f"{client}-sdk"))
     brought = [f"{name} {installed[name]}" for name in CLIENTS if name in installed and name != own]
     return f"{own} {installed[own]}" + (f" (on {', '.join(brought)})" if brought else "")
@@ -69,7 +71,7 @@ def _folder(client: str) -> Path:
         if requirement:
             say(f"installing {requirement}")
             pip = [sys.executable, "-m", "pip", "--python", str(draft / "bin" / "python")]
-            command = [*pip, "install", "--quiet", "--compile", requirement]
+            command = [*pip, "install", "--quiet", "--compile", *requirement.split()]
             done = subprocess.run(command, capture_output=True, text=True, timeout=_INSTALL_SECONDS)
             if done.returncode:
                 raise BenchError(f"pip could not install {requirement}:\n{done.stderr[-2000:]}")

@@ -32,12 +32,14 @@ class Jobs:
         self._retired.append(self._driver)
         return {}
 
-    def repeat(self, method: str, at_once: int, seconds: float) -> dict[str, Any]:
-        """Call a method of the driver at least once, until `seconds` have passed."""
+    def repeat(self, method: str, at_once: int, seconds: float, pause: float) -> dict[str, Any]:
+        """Call a driver's method at least once, and until `seconds` have passed. Each follows a `pause`."""
         step = self._step(method, at_once)
         seen: list[Seen] = []
         cpu, wall = time.process_time(), time.perf_counter()
         for _ in range(_MOST_REPEATS):
+            if pause:
+                time.sleep(pause)
             seen += step()
             if time.perf_counter() - wall >= seconds:
                 break
@@ -56,10 +58,10 @@ class Jobs:
 
     def _step(self, method: str, at_once: int) -> Callable[[], list[Seen]]:
         run, ask = getattr(self._driver, method), self._ask
-        if SERIAL in ask.messages[-1]["content"] and not method.startswith("a"):
-            return lambda: [run(_numbered(ask))]
         if not method.startswith("a"):
-            return lambda: [run(ask)]
+            if SERIAL in str(ask.messages[-1:]):
+                return lambda: [run(_numbered(ask))]
+            return lambda: [run(ask) for _ in range(at_once)]  # in a row
 
         async def together() -> list[Seen]:
             return (
@@ -78,7 +80,7 @@ def _numbered(ask: Ask) -> Ask:
 
 def _summary(seen: Seen) -> dict[str, Any]:
     read = {"finish": seen.finish, "output_tokens": seen.output_tokens, "arguments": seen.arguments}
-    return {"text": "".join(seen.parts)} | read
+    return {"text": "".join(seen.parts), "numbers": seen.numbers} | read
 
 
 def _confine(ports: set[int]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ class Target(NamedTuple):
 
 class Ask(NamedTuple):
     model: str
-    messages: list[dict[str, str]]
+    messages: list[dict[str, Any]]
     max_tokens: int = 4096
     #: Each has a name, a description and parameters.
     tools: list[dict[str, Any]] | None = None
@@ -29,6 +30,10 @@ class Ask(NamedTuple):
     person_class: bool = False
     #: Adds a setting that the format has no place for.
     foreign_option: bool = False
+    #: How many alternatives to ask for with each token.
+    logprobs: int | None = None
+    #: What to embed.
+    texts: Sequence[str] = ()
 
 
 @dataclass
@@ -40,6 +45,8 @@ class Seen:
     output_tokens: int | None = None
     #: The first tool call's arguments: parsed, or as text.
     arguments: Any = None
+    #: A digest of the vectors or logprobs, which are too many to keep or to send back.
+    numbers: list[float] | None = None
 
 
 class BaseDriver:
@@ -77,6 +84,10 @@ class BaseDriver:
         async for chunk in await self.asend(ask, True):
             self.read_chunk(chunk, seen)
         return seen
+
+
+def seen_vectors(vectors: Sequence[Sequence[float]]) -> Seen:
+    return Seen(numbers=[len(vectors), len(vectors[0]), round(vectors[0][0], 5), round(vectors[-1][-1], 5)])
 
 
 def given(**settings: Any) -> dict[str, Any]:

@@ -1,17 +1,20 @@
-"""The least that a correct program does: keep the connection, parse every event, take the text.
+"""The least that a program does on a bare socket: keep the connection, parse the JSON, take the text.
 
-It has no timeout and checks nothing.
+It has no timeout, checks nothing, and counts on the mock to put each event in one HTTP chunk.
 """
 
 import asyncio
-import http.client
 import json
+import socket
+from array import array
+from binascii import a2b_base64
 from collections.abc import Callable
-from typing import Any
+from functools import cached_property
+from typing import Any, cast
 from urllib.parse import urlsplit
 
-from bench.clients import ANTHROPIC, NATIVE, OPENAI, PATHS
-from bench.drivers import Ask, BaseDriver, Seen, Target
+from bench.clients import ANTHROPIC, EMBED_PATHS, NATIVE, OPENAI, PATHS
+from bench.drivers import Ask, BaseDriver, Seen, Target, seen_vectors
 
 _WHOLE_TEXT: dict[str, Callable[[Any], str]] = {
     NATIVE: lambda reply: reply["message"]["content"],
@@ -24,75 +27,123 @@ _EVENT_TEXT: dict[str, Callable[[Any], str]] = {
     ANTHROPIC: lambda event: event["delta"]["text"] if event["type"] == "content_block_delta" else "",
 }
 _READ_SIZE = 65536
-_Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+_LAST_CHUNK = b"\r\n0\r\n\r\n"
+#: Takes the bytes as they come, and says whether the response has ended.
+_Feed = Callable[[bytes], bool]
+
+
+class _Whole:
+    def __init__(self) -> None:
+        self.body = bytearray()
+        self.size = -1
+
+    def feed(self, data: bytes) -> bool:
+        if self.size < 0:
+            head, _, data = data.partition(b"\r\n\r\n")
+            self.size = int(head.rpartition(b" ")[2])  # the mock's last header is the length
+        self.body += data
+        return len(self.body) == self.size
+
+    def document(self) -> Any:
+        return json.loads(self.body.decode())
+
+
+class _Events:
+    def __init__(self, api: str) -> None:
+        self.parts: list[str] = []
+        self.prefix = b"" if api == NATIVE else b"data: "
+        self.text_of = _EVENT_TEXT[api]
+        self.rest = self.tail = b""
+
+    def feed(self, data: bytes) -> bool:
+        *lines, self.rest = (self.rest + data).split(b"\n")
+        marker, start = self.prefix + b"{", len(self.prefix)
+        self.parts += [
+            self.text_of(_parse(line[start:].decode())[0]) for line in lines if line.startswith(marker)
+        ]
+        self.tail = (self.tail + data[-len(_LAST_CHUNK) :])[-len(_LAST_CHUNK) :]
+        return self.tail == _LAST_CHUNK
+
+
+_parse = json.JSONDecoder().raw_decode
+
+
+class _Connection(asyncio.BufferedProtocol):
+    feed: _Feed
+    ended: asyncio.Future[None]
+    buffer = memoryview(bytearray(_READ_SIZE))
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self.buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
+        if self.feed(bytes(self.buffer[:nbytes])):
+            self.ended.set_result(None)
 
 
 class Driver(BaseDriver):
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        self.host, self.path = urlsplit(target.url).netloc, PATHS[target.api]
-        self.connection = http.client.HTTPConnection(self.host)
+        self.api, self.address = target.api, ("127.0.0.1", urlsplit(target.url).port or 0)
         self.idle: list[_Connection] = []
-        self.prefix = b"" if target.api == NATIVE else b"data: "
-        self.marker = self.prefix + b"{"
-        self.event_text = _EVENT_TEXT[target.api]
 
-    def body(self, ask: Ask, stream: bool) -> bytes:
+    @cached_property
+    def socket(self) -> socket.socket:
+        opened = socket.create_connection(self.address)
+        opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return opened
+
+    def chat(self, ask: Ask, stream: bool) -> bytes:
         body = {"model": ask.model, "messages": ask.messages, "stream": stream}
-        if self.target.api == NATIVE:
+        if self.api == NATIVE:
             body["options"] = {"num_predict": ask.max_tokens, "temperature": 0}
         else:
             body |= {"max_tokens": ask.max_tokens, "temperature": 0}
-        return json.dumps(body).encode()
+        return _request(PATHS[self.api], body)
 
-    def read_whole(self, reply: bytes) -> Seen:
-        return Seen([_WHOLE_TEXT[self.target.api](json.loads(reply.decode()))])
+    def exchange(self, request: bytes, feed: _Feed) -> None:
+        self.socket.sendall(request)
+        while (data := self.socket.recv(_READ_SIZE)) and not feed(data):
+            pass
 
-    def read_lines(self, data: bytes, parts: list[str]) -> bytes:
-        """Add the text of each whole line to `parts`, and return what is left."""
-        *lines, rest = data.split(b"\n")
-        for line in lines:
-            if line.startswith(self.marker):
-                parts.append(self.event_text(json.loads(line.removeprefix(self.prefix).decode())))
-        return rest
-
-    def send(self, ask: Ask, stream: bool) -> http.client.HTTPResponse:
-        self.connection.request(
-            "POST", self.path, self.body(ask, stream), {"Content-Type": "application/json"}
-        )
-        return self.connection.getresponse()
+    async def aexchange(self, request: bytes, feed: _Feed) -> None:
+        loop = asyncio.get_running_loop()
+        used = self.idle.pop() if self.idle else (await loop.create_connection(_Connection, *self.address))[1]
+        used.feed, used.ended = feed, loop.create_future()
+        used.transport.write(request)
+        await used.ended
+        self.idle.append(used)
 
     def call(self, ask: Ask) -> Seen:
-        return self.read_whole(self.send(ask, False).read())
-
-    def stream(self, ask: Ask) -> Seen:
-        response, seen, rest = self.send(ask, True), Seen(), b""
-        while data := response.read1(_READ_SIZE):
-            rest = self.read_lines(rest + data, seen.parts)
-        return seen
-
-    async def asend(self, ask: Ask, stream: bool) -> tuple[_Connection, bytes]:
-        """The connection, and the head of its response."""
-        host, port = self.connection.host, self.connection.port
-        reader, writer = self.idle.pop() if self.idle else await asyncio.open_connection(host, port)
-        body = self.body(ask, stream)
-        head = f"POST {self.path} HTTP/1.1\r\nHost: {self.host}\r\nContent-Type: application/json\r\n"
-        writer.write(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
-        await writer.drain()
-        return (reader, writer), await reader.readuntil(b"\r\n\r\n")
+        self.exchange(self.chat(ask, False), (whole := _Whole()).feed)
+        return Seen([_WHOLE_TEXT[self.api](whole.document())])
 
     async def acall(self, ask: Ask) -> Seen:
-        connection, head = await self.asend(ask, False)
-        size = int(head.lower().partition(b"content-length:")[2].partition(b"\r")[0])
-        reply = await connection[0].readexactly(size)
-        self.idle.append(connection)
-        return self.read_whole(reply)
+        await self.aexchange(self.chat(ask, False), (whole := _Whole()).feed)
+        return Seen([_WHOLE_TEXT[self.api](whole.document())])
+
+    def stream(self, ask: Ask) -> Seen:
+        self.exchange(self.chat(ask, True), (events := _Events(self.api)).feed)
+        return Seen(events.parts)
 
     async def astream(self, ask: Ask) -> Seen:
-        connection, _ = await self.asend(ask, True)
-        reader, seen, rest = connection[0], Seen(), b""
-        while size := int(await reader.readline(), 16):
-            rest = self.read_lines(rest + (await reader.readexactly(size + 2))[:-2], seen.parts)
-        await reader.readline()
-        self.idle.append(connection)
-        return seen
+        await self.aexchange(self.chat(ask, True), (events := _Events(self.api)).feed)
+        return Seen(events.parts)
+
+    def embed(self, ask: Ask) -> Seen:
+        body = {"model": ask.model, "input": ask.texts}
+        if self.api == OPENAI:
+            body["encoding_format"] = "base64"
+        self.exchange(_request(EMBED_PATHS[self.api], body), (whole := _Whole()).feed)
+        if self.api == NATIVE:
+            return seen_vectors(whole.document()["embeddings"])
+        return seen_vectors([array("f", a2b_base64(each["embedding"])) for each in whole.document()["data"]])
+
+
+def _request(path: str, body: object) -> bytes:
+    data = json.dumps(body).encode()
+    head = f"POST {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\n"
+    return f"{head}Content-Length: {len(data)}\r\n\r\n".encode() + data

@@ -2,7 +2,17 @@ from typing import Any
 
 import ollama
 
-from bench.drivers import KEY, Ask, BaseDriver, Seen, Target, function_tools, given, person_model
+from bench.drivers import (
+    KEY,
+    Ask,
+    BaseDriver,
+    Seen,
+    Target,
+    function_tools,
+    given,
+    person_model,
+    seen_vectors,
+)
 
 
 class Driver(BaseDriver):
@@ -22,6 +32,9 @@ class Driver(BaseDriver):
 
     async def asend(self, ask: Ask, stream: bool) -> Any:
         return await self.async_client.chat(**_arguments(ask, stream))
+
+    def embed(self, ask: Ask) -> Seen:
+        return seen_vectors(self.client.embed(ask.model, ask.texts).embeddings)
 
     def read_whole(self, reply: Any) -> Seen:
         calls, finish = reply.message.tool_calls, reply.done_reason if reply.done else "done=False"

@@ -2,7 +2,7 @@ from typing import Any
 
 import openai
 
-from bench.drivers import KEY, Ask, Target, given
+from bench.drivers import KEY, Ask, Seen, Target, given, seen_vectors
 from bench.drivers.completions import CompletionsDriver, base_url
 
 
@@ -18,6 +18,10 @@ class Driver(CompletionsDriver):
         completions = self.client.chat.completions
         create = completions.parse if ask.person_class else completions.create
         return create(model=ask.model, **self.arguments(ask, stream))
+
+    def embed(self, ask: Ask) -> Seen:
+        reply = self.client.embeddings.create(model=ask.model, input=list(ask.texts))
+        return seen_vectors([each.embedding for each in reply.data])
 
     async def asend(self, ask: Ask, stream: bool) -> Any:
         return await self.async_client.chat.completions.create(model=ask.model, **self.arguments(ask, stream))

@@ -1,9 +1,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from adapters import ADAPTERS, ChatRequest, ChatResult, Tool
+from adapters import ADAPTERS, ChatRequest, ChatResult
 from bench.clients import NATIVE
-from bench.drivers import KEY, Ask, BaseDriver, Seen, Target, given
+from bench.drivers import KEY, Ask, BaseDriver, Seen, Target, given, seen_vectors
 
 
 @dataclass
@@ -13,14 +13,18 @@ class Person:
 
 
 class Driver(BaseDriver):
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, **settings: Any) -> None:
         super().__init__(target)
-        self.adapter = ADAPTERS[target.api](target.url, api_key=KEY, **given(timeout=target.timeout))
+        self.adapter = ADAPTERS[target.api](
+            target.url, api_key=KEY, **given(timeout=target.timeout), **settings
+        )
 
     def request(self, ask: Ask) -> ChatRequest[Any]:
         fields: dict[str, Any] = {}
         if ask.tools:
-            fields["tools"] = [Tool(**tool) for tool in ask.tools]
+            fields["tools"] = ask.tools
+        if ask.logprobs:
+            fields["logprobs"] = ask.logprobs
         if ask.schema or ask.person_class:
             fields["schema"] = ask.schema or Person
         if ask.foreign_option:
@@ -35,6 +39,9 @@ class Driver(BaseDriver):
         reply = await self.adapter.acomplete(ask.model, self.request(ask))
         return _seen([reply.text], reply)
 
+    def embed(self, ask: Ask) -> Seen:
+        return seen_vectors(self.adapter.embed(ask.model, ask.texts).vectors)
+
     def stream(self, ask: Ask) -> Seen:
         with self.adapter.stream(ask.model, self.request(ask)) as stream:
             parts = [delta.text for delta in stream]
@@ -48,4 +55,7 @@ class Driver(BaseDriver):
 
 def _seen(parts: list[str], reply: ChatResult[Any]) -> Seen:
     arguments = reply.tool_calls[0].arguments if reply.tool_calls else None
-    return Seen(parts, reply.finish, reply.output_tokens, arguments)
+    numbers: list[float] | None = None
+    if reply.logprobs:
+        numbers = [len(reply.logprobs), len(reply.logprobs[-1].alternatives)]
+    return Seen(parts, reply.finish, reply.output_tokens, arguments, numbers)
