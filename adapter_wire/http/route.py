@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ssl import SSLContext
 
 _CONNECT_SECONDS = 10.0
+_HAVE_BODIES = ("POST", "PUT", "PATCH")  # without a length, even of 0, a server may answer 411
 _NO_DESCRIPTORS = (errno.EMFILE, errno.ENFILE)
 
 
@@ -45,7 +46,7 @@ class Route:
         path, body = request.path, request.body
         if query := self._address.query:
             path += ("&" if "?" in path else "?") + query
-        length = f"Content-Length: {len(body)}\r\n" if body else ""
+        length = f"Content-Length: {len(body)}\r\n" if body or request.method in _HAVE_BODIES else ""
         start = f"{request.method} {self._target_prefix}{path} HTTP/1.1\r\n"
         head = f"{start}{self._head}{headers}{length}\r\n".encode()
         return [head, body] if len(body) > READ_SIZE else [head + body]

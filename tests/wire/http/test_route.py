@@ -11,6 +11,8 @@ from unittest import mock
 
 from adapter_tools.recording import Recorder
 from adapter_wire.http.address import is_global
+from adapter_wire.http.route import Route
+from adapter_wire.transport import Address, HttpRequest
 from adapters import ADAPTERS, HttpTransport, Observer
 from adapters import OpenAICompatibleAdapter as OpenAI
 from tests.support.loopback import (
@@ -44,6 +46,14 @@ async def main():
 
 asyncio.run(main())
 """
+
+
+class Rendering(unittest.TestCase):
+    def test_a_post_says_its_length_even_with_no_body(self):
+        address = Address("http", "127.0.0.1", 1, local=True)
+        for method, has_length in (("POST", True), ("GET", False)):
+            [sent] = Route(address, None).render(HttpRequest(method, address, "/", ()))
+            self.assertEqual(b"\r\nContent-Length: 0\r\n" in sent, has_length)
 
 
 class Destinations(SealedCase):
