@@ -7,6 +7,7 @@ import itertools
 import json
 import types
 import typing
+from collections import OrderedDict, abc, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple
 from .check import Check, checker, compile_places
 from .constraints import default_of, is_field, key_of, read_notes
 from .foreign import cause_of, is_pydantic_type, judge_of, judges_itself, problems_in
+from .texts import full_name, text_type
 from .values import (
     NULL,
     NUMBERS,
@@ -32,15 +34,12 @@ _Memo = dict[Any, Any]  # What each $ref and each union made of each value.
 _Convert = Callable[[Any, _Memo], Any]
 
 _COLLECTIONS: Mapping[object, type] = types.MappingProxyType(
-    {list: list, Sequence: list, Iterable: list, tuple: tuple, set: set, frozenset: frozenset}
+    dict.fromkeys((Sequence, Iterable, abc.Collection, abc.MutableSequence), list)
+    | dict.fromkeys((abc.Set, abc.MutableSet), set)
+    | {kind: kind for kind in (list, tuple, set, frozenset, deque)}
 )
-# By name, so that importing this module does not import theirs.
-_FORMATS = types.MappingProxyType(
-    {"datetime.date": "date", "datetime.datetime": "date-time", "datetime.time": "time", "uuid.UUID": "uuid"}
-)
-_KEY_QUALIFIERS = (typing.Required, typing.NotRequired, getattr(typing, "ReadOnly", typing.Required))
-
-
+_MAPPINGS = (dict, Mapping, abc.MutableMapping, OrderedDict)
+_WHOLE_NUMBER = {"pattern": "^(0|-?[1-9][0-9]*)$"}
 _DECIMAL = {"anyOf": [{"type": "number"}, {"type": "string", "pattern": r"^[+-]?[0-9]+(\.[0-9]+)?$"}]}
 
 
@@ -124,7 +123,9 @@ def resolve_hints(
     try:
         return typing.get_type_hints(owner, module, local, include_extras=True)
     except Exception as error:  # A string annotation is an arbitrary expression.
-        raise ValueError(f"{where}: cannot resolve a type annotation: {cause_of(error)}") from error
+        advice = "; a type in a string annotation must be defined or imported at the module's top level"
+        why = cause_of(error) + advice * isinstance(error, NameError)
+        raise ValueError(f"{where}: cannot resolve a type annotation: {why}") from error
 
 
 def _substituted(hint: Any, variables: Mapping[object, object]) -> Any:
@@ -141,19 +142,25 @@ def _class_hints(cls: type, where: str) -> dict[str, Any]:
     return resolve_hints(cls, where, None, {**nested, cls.__name__: cls})
 
 
+def _is_key_qualifier(origin: object) -> bool:
+    # By name, since typing_extensions has a ReadOnly of its own before Python 3.13.
+    return origin in (typing.Required, typing.NotRequired) or getattr(origin, "_name", None) == "ReadOnly"
+
+
 def _is_required(hint: object, default: bool) -> bool:
     """Read Required and NotRequired, which TypedDict itself misses in string annotations."""
     origin = typing.get_origin(hint)
     if origin in (typing.Required, typing.NotRequired):
         return origin is typing.Required
-    if origin in (typing.Annotated, *_KEY_QUALIFIERS):
+    if origin is typing.Annotated or _is_key_qualifier(origin):
         return _is_required(typing.get_args(hint)[0], default)
     return default
 
 
 def _is_record(origin: Any) -> bool:
     if isinstance(origin, type):
-        return dataclasses.is_dataclass(origin) or hasattr(origin, "__required_keys__")
+        is_named_tuple = issubclass(origin, tuple) and hasattr(origin, "_fields")
+        return is_named_tuple or dataclasses.is_dataclass(origin) or hasattr(origin, "__required_keys__")
     return type(origin).__name__ == "TypeAliasType"
 
 
@@ -194,7 +201,7 @@ class Deriver:
 
     def shape(self, hint: Any, where: str) -> _Shape:
         origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
-        if hint is Any:
+        if hint is Any or hint is object:
             return _Shape({})
         if hint is int:
             return _Shape({"type": "integer"}, lambda value, memo: int(exact(value)))
@@ -211,7 +218,7 @@ class Deriver:
         if isinstance(hint, dataclasses.InitVar):
             return self.shape(hint.type, where)
         if arguments:
-            if origin in _KEY_QUALIFIERS:
+            if _is_key_qualifier(origin):
                 return self.shape(arguments[0], where)
             if origin is typing.Annotated:
                 return self.annotated(arguments[0], arguments[1:], where)
@@ -225,18 +232,15 @@ class Deriver:
             return self.collection(_COLLECTIONS[origin], arguments[0] if arguments else Any, where)
         if _is_record(origin):
             return self.record(hint, where)
-        if origin in (dict, Mapping) and len(arguments) in (0, 2):
+        if origin in _MAPPINGS and len(arguments) in (0, 2):
             key, item = arguments or (str, Any)
-            return self.mapping(key, item, where)
+            return self.mapping(OrderedDict if origin is OrderedDict else dict, key, item, where)
         if isinstance(hint, type):
             if issubclass(hint, enum.Enum):
                 return _choice_shape(list(hint), where)
-            if any(base.__name__ == "PurePath" for base in hint.__mro__):
-                path: Any = hint
-                return _Shape({"type": "string", "format": "path"}, lambda value, memo: path(value))
-            if name := _FORMATS.get(f"{hint.__module__}.{hint.__name__}"):
-                parse: Any = getattr(hint, "fromisoformat", hint)
-                return _Shape({"type": "string", "format": name}, lambda value, memo: parse(value))
+            if written := text_type(hint):
+                schema, read = written
+                return _Shape(schema, lambda value, memo: read(value))
         raise ValueError(f"{where}: the type {clip(repr(hint), 100)} has no JSON Schema")
 
     def judged(self, hint: object, where: str) -> _Shape:
@@ -300,15 +304,39 @@ class Deriver:
             lambda value, memo: tuple(_convert_each(enumerate(value), (s.convert for s in shapes), memo)),
         )
 
-    def mapping(self, key_hint: object, hint: object, where: str) -> _Shape:
-        if getattr(key_hint, "__supertype__", key_hint) is not str:
-            raise ValueError(f"{where}: the keys of a dict must be str")
+    def mapping(self, container: type, key_hint: object, hint: object, where: str) -> _Shape:
+        names, read_key = self.key(key_hint, where)
+        item_schema, convert = self.shape(hint, where)
+        schema: dict[str, Any] = {"type": "object", "additionalProperties": item_schema or True}
+        if "enum" in names:  # A grammar keeps to listed properties, and ignores propertyNames.
+            schema |= {"properties": dict.fromkeys(names["enum"], item_schema), "additionalProperties": False}
+        elif names:
+            schema["propertyNames"] = names
+        converts, read_keys = itertools.repeat(convert), itertools.repeat(read_key)
+
+        def convert_all(value: dict[str, Any], memo: _Memo) -> object:
+            keys = _convert_each(zip(value, value, strict=True), read_keys, memo) if names else value
+            built = container(zip(keys, _convert_each(value.items(), converts, memo), strict=True))
+            if len(built) < len(value):
+                raise ValueError("two of its keys mean the same")
+            return built
+
+        return _Shape(schema, convert_all)
+
+    def key(self, hint: object, where: str) -> _Shape:
+        """A dict's key, which JSON always writes as a string. The schema of any string is {}."""
+        while isinstance(hint, typing.NewType):
+            hint = hint.__supertype__
+        if hint in (str, Any):
+            return _Shape({})
+        if hint is int:
+            return _Shape(_WHOLE_NUMBER, lambda value, memo: int(value))
         schema, convert = self.shape(hint, where)
-        converts = itertools.repeat(convert)
-        return _Shape(
-            {"type": "object", "additionalProperties": schema or True},
-            lambda value, memo: dict(zip(value, _convert_each(value.items(), converts, memo), strict=True)),
-        )
+        if schema.get("type") == "integer" and "enum" in schema:
+            return _Shape({"enum": [*map(str, schema["enum"])]}, lambda key, memo: convert(int(key), memo))
+        if schema.get("type") != "string":
+            raise ValueError(f"{where}: the keys of a dict must be int, or a type that is written as text")
+        return _Shape(schema, convert)
 
     def union(self, hints: Sequence[object], where: str) -> _Shape:
         models = tuple(filter(is_pydantic_type, hints))
@@ -324,6 +352,8 @@ class Deriver:
             return _Shape(schema, lambda value, memo: None if value is None else present(value, memo))
         members = list(enumerate(shapes, len(self.union_members)))
         self.union_members += schema["anyOf"]
+        if any(full_name(hint) == "datetime.date" for hint in hints):  # A datetime would add a midnight.
+            members.sort(key=lambda member: member[1].schema.get("format") == "date-time")
         checks, kept_numbers = self.member_checks, [kind for kind in NUMBERS if kind in hints]
 
         def first_built(value: object, memo: _Memo) -> object:
@@ -351,7 +381,7 @@ class Deriver:
         return _Shape(schema, convert)
 
     def record(self, hint: Any, where: str) -> _Shape:
-        """A dataclass, TypedDict or type alias, inlined unless it is met inside itself."""
+        """A dataclass, NamedTuple, TypedDict or type alias, inlined unless it is met inside itself."""
         if hint not in self.records:
             self.records[hint] = None
             self.records[hint] = self.record_body(hint, where)

@@ -3,7 +3,7 @@
 import inspect
 import json
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -81,5 +81,14 @@ def _derive_parameters(function: Callable[..., object], bound: _Bound, name: str
     # Only the parameters are resolved: the return type may exist for type checkers alone.
     annotations = {p.name: p.annotation for p in parameters if p.annotation is not p.empty}
     namespace = getattr(inspect.unwrap(function), "__globals__", {})
-    hints = resolve_hints(types.SimpleNamespace(__annotations__=annotations), name, namespace, {})
+    nested = _types_beside(function, namespace)
+    hints = resolve_hints(types.SimpleNamespace(__annotations__=annotations), name, namespace, nested)
     return derive(name, lambda deriver: deriver.call(dict, parameters, hints, name))
+
+
+def _types_beside(function: object, namespace: dict[str, Any]) -> dict[str, Any]:
+    """The classes in the body of a method's class, which its annotations may name."""
+    members: Mapping[str, Any] = namespace
+    for name in getattr(function, "__qualname__", "").split(".")[:-1]:
+        members = vars(owner) if isinstance(owner := members.get(name), type) else {}
+    return {} if members is namespace else {k: v for k, v in members.items() if isinstance(v, type)}

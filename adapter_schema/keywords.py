@@ -77,6 +77,11 @@ _KEYWORDS = MappingProxyType(
 CONSTRAINTS = frozenset(_KEYWORDS) - {"$id", "$anchor", "$schema", "$defs", "definitions"}
 _UNENFORCEABLE = frozenset({"$dynamicRef", "$recursiveRef", "divisibleBy", "disallow", "extends"})
 _COMMON_NOTES = frozenset({"title", "description", "default", "examples", "format"})
+_STANDARD_NOTES = _COMMON_NOTES | {
+    *("id", "definitions", "deprecated", "readOnly", "writeOnly"),
+    *("contentEncoding", "contentMediaType", "contentSchema"),
+}
+_WRAPPED_AS = ("schema", "json_schema", "parameters", "input_schema")
 _OTHER_SPELLINGS = MappingProxyType({"min": "minimum", "max": "maximum", "regex": "pattern"})
 
 
@@ -98,6 +103,19 @@ def vet(schema: dict[str, Any], place: str) -> None:
             raise refusal(keyword, place, "cannot be enforced")
         elif keyword not in _COMMON_NOTES and len(keyword) < 40 and (meant := _nearly(keyword)):
             raise refusal(keyword, place, f'is unknown: write "{meant}", or begin a note\'s name with "x-"')
+
+
+def vet_root(schema: dict[str, Any]) -> None:
+    """Refuse a dict that was taken for a schema, such as an example or a wrapper. Anything would fit it."""
+    if not CONSTRAINTS.isdisjoint(schema):
+        return
+    for keyword, value in schema.items():
+        is_note = keyword in _STANDARD_NOTES or str(keyword).startswith(("$", "x-"))
+        if not is_note or (keyword in ("title", "description") and type(value) is dict):
+            vet({str(keyword): None}, "#")  # A slip has a better message.
+            inner = next((key for key in _WRAPPED_AS if type(schema.get(key)) is dict), None)
+            advice = f'pass what is under "{inner}"' if inner else 'name the keys under "properties"'
+            raise refusal(keyword, "#", f"is unknown, and nothing beside it says what fits; {advice}")
 
 
 def _stem(word: str) -> str:

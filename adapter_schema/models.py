@@ -6,12 +6,14 @@ from typing import Any
 
 from .check import checker
 from .derive import Model, derive
+from .keywords import vet_root
 from .values import clip
 
 
 def schema_of(source: object) -> dict[str, Any]:
     """The JSON Schema of a dict (itself), of a type that can be derived, or of a pydantic TypeAdapter."""
     if isinstance(source, dict):
+        vet_root(source)
         return source
     # Types are cached as text, so that a caller who edits the result does not edit the cache.
     schema: dict[str, Any] = json.loads(_model_of(source).schema_text)

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import enum
 import unittest
-from collections.abc import Mapping, Sequence
+from collections import OrderedDict, deque
+from collections.abc import Collection, Mapping, MutableMapping, Sequence, Set
 from dataclasses import InitVar, dataclass, field, make_dataclass
-from datetime import date, datetime
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
-from typing import Annotated, Any, ClassVar, Literal, NewType, NotRequired, TypedDict
+from ipaddress import IPv4Address
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, NewType, NotRequired, TypedDict
 from uuid import UUID
 
-from adapter_schema import build, checker, describe_function, fit, schema_of
+from adapter_schema import arguments_for, build, checker, describe_function, fit, schema_of
 
 try:
     import pydantic
@@ -29,6 +31,22 @@ class Colour(enum.Enum):
 class Point:
     x: int
     y: float = 0.0
+
+
+class Level(enum.IntEnum):
+    LOW = 1
+
+
+class Span(NamedTuple):
+    colour: Colour
+    inner: Span | None = None
+
+
+class Brush:
+    class Size(enum.Enum):
+        FINE = "fine"
+
+    def paint(self, size: Size): ...
 
 
 class Options(TypedDict):
@@ -57,6 +75,20 @@ class Dataclasses(unittest.TestCase):
         schema, value = {"type": "array"}, [1.0]
         self.assertIs(schema_of(schema), schema)
         self.assertIs(build(schema, value), value)
+
+    def test_a_dict_that_is_no_schema_is_refused_since_anything_would_fit(self):
+        person = {"type": "object", "required": ["name"]}
+        for source, advice in [
+            ({"name": "person", "strict": True, "schema": person}, 'under "schema"'),
+            ({"name": "string", "age": "integer"}, 'under "properties"'),
+            ({"city": {"type": "string"}}, 'under "properties"'),
+            ({"title": {"type": "string"}}, 'under "properties"'),
+            ({"minLenght": 1}, 'write "minLength"'),
+        ]:
+            with self.subTest(source), self.assertRaisesRegex(ValueError, advice):
+                schema_of(source)
+        for source in ({}, {"title": "Any", "$comment": "", "x-by": 1}, person | {"self": {}}):
+            self.assertIs(schema_of(source), source)
 
     def test_other_sources_are_refused(self):
         for source in (None, "{}", bytes, Point(1), [Point], 3):
@@ -101,25 +133,50 @@ class Dataclasses(unittest.TestCase):
             (date | str, "2031-05-06", date(2031, 5, 6), 1),
             (date | str, "soon", "soon", 1),
             (datetime, "2031-05-06T07:08:09", datetime(2031, 5, 6, 7, 8, 9), "noon"),
+            (datetime, "2031-05-06t07:08z", datetime(2031, 5, 6, 7, 8, tzinfo=UTC), "2031-05-06-05:00"),
+            (datetime, "2031-05-06 07:08", datetime(2031, 5, 6, 7, 8), "2031-05-06+01:00"),
+            (datetime | date, "2031-05-06", date(2031, 5, 6), "noon"),
+            (datetime | date, "2031-05-06T00:00", datetime(2031, 5, 6), 1),
+            (timedelta, "P1W2DT3H4M5.000006S", timedelta(9, 11045, 6), "P1M"),
+            (timedelta, "-PT90M", timedelta(minutes=-90), "PT"),
+            (timedelta, "P0D", timedelta(0), f"P{'9' * 12}D"),
             (UUID, str(UUID(int=5)), UUID(int=5), "5"),
+            (IPv4Address, "10.0.0.1", IPv4Address("10.0.0.1"), "10.0.0.256"),
+            (Span, {"colour": "red", "inner": {"colour": "red"}}, Span(Colour.RED, Span(Colour.RED)), {}),
+            (dict[int, str], {"-1": "a", "10": "b"}, {-1: "a", 10: "b"}, {"01": "a"}),
+            (dict[UserId, object], {"1": [None]}, {1: [None]}, {"1_0": 1}),
+            (dict[Colour, int], {"red": 1}, {Colour.RED: 1}, {"RED": 1}),
+            (dict[Level, int], {"1": 1}, {Level.LOW: 1}, {"2": 1}),
+            (dict[Literal["a", "b"], int], {"b": 1}, {"b": 1}, {"b": "1"}),
+            (dict[date, int], {"2031-05-06": 1}, {date(2031, 5, 6): 1}, {"2031-05-06": 1, "20310506": 2}),
+            (OrderedDict[str, int], {"a": 1}, OrderedDict(a=1), []),
+            (MutableMapping[Any, int], {"a": 1}, {"a": 1}, []),
+            (Collection[int], [1], [1], 1),
+            (Set[int], [1], {1}, [1, 1]),
+            (deque[int], [1], deque([1]), ["1"]),
         ]:
             with self.subTest(hint=hint):
                 holder = holding(hint)
                 self.assertEqual(repr(fit(holder, {"item": value}).item), repr(built))
                 self.assertRaises(ValueError, fit, holder, {"item": unfitting})
 
+    def test_a_wrong_text_is_told_the_form_that_is_wanted(self):
+        with self.assertRaisesRegex(ValueError, r'\$\.item: "soon" is not a date, as YYYY-MM-DD$'):
+            fit(holding(date), {"item": "soon"})
+
     def test_unsupported_types_name_the_field(self):
         for hint in (
             bytes,
-            dict[int, str],
+            dict[float, str],
+            dict[Point, str],
             list[complex],
             set[list[int]],
             Literal[b"x"],
-            Annotated[object, ""],
+            Annotated[complex, ""],
         ):
             with self.subTest(hint=hint), self.assertRaisesRegex(ValueError, r"Holder\.item"):
                 schema_of(holding(hint))
-        with self.assertRaisesRegex(ValueError, "Holder.*Missing"):
+        with self.assertRaisesRegex(ValueError, "Holder.*Missing.*top level"):
             schema_of(holding("Missing"))
 
     def test_fields_are_those_of_the_constructor(self):
@@ -166,6 +223,12 @@ class Pydantic(unittest.TestCase):
         with self.assertRaisesRegex(ValueError, r"Visit rejected the value: \$\.day: "):
             fit(visit, value | {"day": "soon"})
 
+    def test_read_only_keys_of_typing_extensions(self):
+        from typing_extensions import ReadOnly
+
+        keys = TypedDict("keys", {"a": ReadOnly[NotRequired[Colour]]})  # noqa: UP013
+        self.assertEqual((fit(keys, {}), fit(keys, {"a": "red"})), ({}, {"a": Colour.RED}))
+
     def test_bound_on_a_union(self):
         problem = checker(schema_of(pydantic.create_model("Dose", mg=(int | float, pydantic.Field(gt=0)))))
         self.assertIsNone(problem({"mg": 0.5}))
@@ -199,6 +262,9 @@ class Functions(unittest.TestCase):
         name, description, schema = describe_function(Map().route)
         self.assertEqual((name, description, schema["required"]), ("route", "", ["start", "end"]))
         self.assertEqual(schema["properties"]["end"], schema_of(Point))
+
+    def test_a_method_may_name_a_class_inside_its_own(self):
+        self.assertEqual(arguments_for(Brush().paint, {"size": "fine"}), {"size": Brush.Size.FINE})
 
     def test_refusals_name_the_parameters(self):
         def awkward(first: int, /, bare, *rest: int, **options: int): ...
