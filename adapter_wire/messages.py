@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, asdict, dataclass, field, is_dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Self
 
 from .images import to_base64
 from .late import LOADING
 from .shapes import Fields, SdkObject, is_shaped, read_tool, read_turn
+from .tool_results import result_text
 
 
 @dataclass(frozen=True)
@@ -25,18 +25,10 @@ class ToolCall:
         """The turn that answers this call: text as it is, and any other value as JSON."""
         if not isinstance(text, str):
             try:
-                text = json.dumps(text, ensure_ascii=False, allow_nan=False, default=_as_json)
-            except (TypeError, ValueError, RecursionError) as cause:
+                text = result_text(text)
+            except ValueError as cause:
                 raise ValueError(f"the result of {self.name}: expected text or JSON ({cause})") from None
         return Message("tool", text, tool_call_id=self.id, error=error)
-
-
-def _as_json(value: Any) -> object:
-    if is_dataclass(value) and not isinstance(value, type):
-        return asdict(value)
-    if is_shaped(value):
-        return dict(value) if isinstance(value, Mapping) else value.model_dump(mode="json")
-    raise TypeError(f"it holds a {type(value).__name__}")
 
 
 class Problems(dict[str, str]):
@@ -168,6 +160,8 @@ def as_tool(given: Any) -> Tool:
         return given
     if is_shaped(given):
         return Tool.from_dict(given)
+    if hasattr(given, "input_schema") and hasattr(given, "to_dict"):  # what anthropic's @beta_tool makes
+        return Tool.from_dict(given.to_dict())
     if callable(given):
         return Tool.from_function(given)
     raise ValueError(f"expected a Tool, a typed function or a tool's dict, not {type(given).__name__}")

@@ -29,6 +29,7 @@ _TURN_KEYS = {
     *("role", "content", "images", "tool_calls", "tool_call_id", "error", "thinking", "state"),
     *("function_call", "tool_name", "refusal", "cache_control", "reasoning_details", "thinking_blocks"),
     *("model", "usage", "stop_reason", "stop_sequence", "stop_details", "container", "diagnostics", "parsed"),
+    "context_management",
     *THINKING_FIELDS,
     *SIGNATURE_FIELDS,
     *_ABOUT_A_REPLY,
@@ -42,6 +43,7 @@ _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
 # How a server should deliver or cache a call. Every call is checked here, with or without `strict`.
 _TOOL_HINTS = ("strict", "cache_control", "eager_input_streaming", "defer_loading")
 _FOR_MCP_CLIENTS = ("title", "annotations", "icons", "execution", "outputSchema", "output_schema", "_meta")
+_UNSET = ("type", "defs", "$defs", "items", "required", "properties", "description", "enum")
 _TOOL_KEYS = {"type", "name", "description", *_SCHEMA_KEYS, *_TOOL_HINTS, *_FOR_MCP_CLIENTS}
 
 
@@ -150,7 +152,7 @@ class _Turn:
         what = f"a part of type {kind!r}"
         if kind in _TEXT_PARTS:
             _refuse_others(part, what, _PART_KEYS, _TEXT_PARTS[kind])
-            self._add_text(part.get(_TEXT_PARTS[kind]) or "", part)
+            self._add_text("" if (text := part.get(_TEXT_PARTS[kind])) is None else text, part)
         elif kind in ("image_url", "input_image"):
             _refuse_others(part, what, _PART_KEYS, "image_url", "detail")
             image = part.get("image_url")
@@ -270,6 +272,16 @@ class _Turn:
 # Tools
 
 
+def _without_unset(schema: object) -> Any:
+    """Parameters as `model_dump()` of an ollama Tool has them, with a null for each field that is not set."""
+    if not isinstance(schema, dict):
+        return schema
+    kept = {"$defs" if k == "defs" else k: v for k, v in schema.items() if v is not None or k not in _UNSET}
+    if isinstance(properties := kept.get("properties"), dict):
+        kept["properties"] = {name: _without_unset(member) for name, member in properties.items()}
+    return kept
+
+
 def read_tool(given: object) -> Fields:
     """The fields of a Tool."""
     tool = _mapping(given, "a tool")
@@ -282,6 +294,8 @@ def read_tool(given: object) -> Fields:
         raise ValueError("a tool needs a name")
     _refuse_others(tool, f"the tool {name}", _TOOL_KEYS)
     parameters = next((_plain(tool[key]) for key in _SCHEMA_KEYS if tool.get(key)), None)
+    if isinstance(parameters, dict) and parameters.get("items", True) is None:
+        parameters = _without_unset(parameters)
     hints = {key: tool[key] for key in _TOOL_HINTS if tool.get(key)}
     check_object(f"the tool {name}", hints)
     state = {}

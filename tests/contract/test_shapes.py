@@ -1,9 +1,15 @@
 """Turns and tools as other APIs write them: carried, harmless to lose, or refused by name."""
 
 import json
+from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import date
+from decimal import Decimal
 from enum import Enum
+from importlib.util import find_spec
+from pathlib import PurePosixPath
+from typing import NamedTuple
+from unittest import skipUnless
 
 from adapters import ChatRequest, Message, Tool, ToolCall, result, validate
 from tests.support.rules import (
@@ -309,5 +315,43 @@ class Tools(Rules):
 
         for value, sent in (("17", "17"), (None, "null"), ([Place("Zürich")], '[{"city": "Zürich"}]')):
             self.assertEqual(PARIS.reply(value).text, sent)
-        for value in (float("nan"), b"17", {1}):
+        loop = []
+        loop.append(loop)
+        for value in (float("nan"), b"17", {1: "a", "1": "b"}, {(1, 2): 3}, Place, loop, iter([1])):
             self.assert_invalid("the result of weather: expected text or JSON", PARIS.reply, value)
+
+    def test_a_result_may_hold_what_an_argument_may(self):
+        class Reading(NamedTuple):
+            sky: Enum
+            price: Decimal
+
+        value = {
+            date(2031, 5, 6): Reading(Enum("Sky", {"FOG": "fog"}).FOG, Decimal("0.10")),
+            None: ({"c", "a", "b"}, {"z": 1, "y": 2}.keys(), PurePosixPath("a/b")),
+        }
+        sent = {"2031-05-06": {"sky": "fog", "price": "0.10"}, "null": [["a", "b", "c"], ["z", "y"], "a/b"]}
+        self.assertEqual(json.loads(PARIS.reply(value).text), sent)
+
+    def test_the_result_of_an_async_tool_must_be_awaited(self):
+        async def forecast(): ...
+
+        with closing(forecast()) as pending, self.assertRaisesRegex(ValueError, "await it first"):
+            PARIS.reply(pending)
+
+    def test_the_unset_fields_of_a_dumped_ollama_tool_are_left_out(self):
+        city = {"type": "string", "items": None, "description": None, "enum": None, "default": None}
+        dumped = {"type": "object", "defs": None, "items": None, "required": None, "properties": {"a": city}}
+        tool = Tool.from_dict({"type": "function", "function": NAMED | {"parameters": dumped}})
+        kept = {"type": "object", "properties": {"a": {"type": "string", "default": None}}}
+        self.assertEqual(validate(ChatRequest("Hi", tools=[tool])).tools[0].parameters, kept)
+
+    @skipUnless(find_spec("anthropic"), "anthropic is not installed")
+    def test_a_function_under_anthropics_decorator(self):
+        from anthropic import beta_tool
+
+        @beta_tool
+        def forecast(city: str):
+            """Look ahead."""
+
+        [tool] = validate(ChatRequest("Hi", tools=[forecast])).tools
+        self.assertEqual((tool.name, tool.parameters["required"]), ("forecast", ["city"]))
