@@ -65,6 +65,14 @@ class Traces:
             return used - unused <= sent
         if feature == "think" and unused - used and unused - used <= sent:
             return False
+        if feature == "images" and (kinds := set(filter(_marks_an_image, used - unused))):
+            return not kinds.isdisjoint(sent)  # a document has the same keys
+        if feature == "schema":  # JSON mode is asked for in the same field, with no schema in it
+            homes = {keys[: keys.index("properties")] for keys, _ in used - unused if "properties" in keys}
+            if homes and not any(keys[:depth] in homes for keys, _ in sent for depth in range(len(keys))):
+                return False
+        # Some clients write every field, with false or "" for one that is not used.
+        sent = {(keys, value) for keys, value in sent if value is not False and value != ""}
         known = {keys[:depth] for keys, _ in unused for depth in range(len(keys) + 1)}
         places = {_first_new(keys, known) for keys, _ in used - unused}
         return all(any(keys[: len(place)] == place for keys, _ in sent - unused) for place in places)
@@ -100,6 +108,10 @@ def _leaves(value: Any, keys: tuple[str, ...] = ()) -> Iterator[_Leaf]:
             yield from _leaves(item, keys)
     elif value is not None:
         yield keys, value
+
+
+def _marks_an_image(leaf: _Leaf) -> bool:
+    return leaf[0][-1] == "type" and "image" in str(leaf[1])
 
 
 def _first_new(keys: tuple[str, ...], known: set[tuple[str, ...]]) -> tuple[str, ...]:

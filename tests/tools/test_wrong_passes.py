@@ -71,6 +71,17 @@ class Mapping(GateTest):
         entry = row("seed", OPENAI)
         self.assert_fails(cut(entry | {"request": entry["request"] | {"seed": 0}}), "case's seed", "seed")
 
+    def test_a_field_that_another_client_wrote_without_using_it(self):
+        parts = [{"type": "document", "source": {"type": "text"}}, {"type": "text", "text": "Hi"}]
+        for format, feature, body in (
+            (OpenAICompatibleAdapter, "schema", {"response_format": {"type": "json_object"}}),
+            (OllamaChatAdapter, "schema", {"format": "json"}),
+            (OllamaChatAdapter, "logprobs", {"logprobs": False, "top_logprobs": 0}),
+            (OpenAICompatibleAdapter, "stop", {"stop": ""}),
+            (ADAPTERS["anthropic-compatible"], "images", {"messages": [{"content": parts}]}),
+        ):
+            self.assertFalse(Traces(format, PROFILES["ollama"]).is_in(feature, body), body)
+
     def test_each_setting_is_seen_in_a_body_that_has_it_and_in_no_other(self):
         for format in ADAPTERS.values():
             for server in ("generic", "ollama", "llama.cpp"):
