@@ -13,6 +13,7 @@ from .json_text import load_json
 # How the templates of Qwen and Hermes, Llama, Mistral and Gemma open a call.
 _CALL_MARK = r"<tool_call>|<function=|<\|python_tag\|>|\[TOOL_CALLS\]|<\|tool_call>call:"
 _NAME_FIELD = r"""["']name["']\s*:\s*["']([^"']+)"""
+_CALL_START = r'\[?\s*\{\s*"name"\s*:\s*"([^"]+)"\s*,\s*"(?:arguments|parameters)"\s*:'
 _CALL_KEYS = {"name", "arguments", "parameters", "id", "type"}
 _MOST_MARKS = 16
 _NAME_WITHIN = 2000
@@ -55,8 +56,10 @@ def _arguments_in(text: str) -> dict[str, Any]:
 def unwrapped(text: str) -> str:
     """What follows a think block, or is the whole of one Markdown fence. JSON is left as it is."""
     text = text.strip()
-    if not text.startswith(("{", "[", '"')):  # some templates open the block themselves, in the prompt
-        text = text.split("</think>", 1)[-1].lstrip()
+    before, end, after = text.partition("</think>")  # some templates open the block themselves, in the prompt
+    is_fenced = before.startswith("```") and "```" not in before.lstrip("`")
+    if end and not (is_fenced or text.startswith(("{", "[", '"', "<tool_call>"))):
+        text = after.lstrip()
     if text.startswith("```") and text.endswith("```"):
         text = text.strip("`").lstrip()
         return text[4:].strip() if text[:4].lower() == "json" else text.rstrip()
@@ -79,9 +82,12 @@ def call_left_in(text: str, names: Collection[str]) -> str | None:
 def _bare_call(text: str, names: Collection[str]) -> str | None:
     try:
         value = load_json(text)
-    except ValueError:
-        return None
+    except ValueError:  # several calls in a row, one that was cut, or Llama's list of Python calls
+        found = re.match(_CALL_START, text) or (text.endswith(")]") and re.match(r"\[(\w+)\(", text))
+        return found[1] if found and found[1] in names else None
     call = value[0] if type(value) is list and value else value
+    if type(call) is dict and call.keys() <= {"id", "type", "function"}:
+        call = call.get("function")
     if type(call) is not dict or not call.keys() <= _CALL_KEYS or type(name := call.get("name")) is not str:
         return None
     return name if name in names and ("arguments" in call or "parameters" in call) else None

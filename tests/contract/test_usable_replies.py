@@ -58,11 +58,13 @@ class Data(Rules):
             "```\n%s\n```",
             "<think>{}</think>\n%s",
             "Hm</think>```JSON %s```",
+            "```\n1\n```</think>```json\n%s\n```",
         ):
             text = wrapping % '{"city": "Paris"}'
             reply = said(text, schema=Place)
             self.assertEqual((reply.text, reply.data), (text, Place("Paris")))
         self.assertEqual(said('{"city": "</think>```"}', schema=Place).data, Place("</think>```"))
+        self.assertEqual(said('```json\n{"city": "</think>"}\n```', schema=Place).data, Place("</think>"))
 
     def test_json_that_is_only_a_part_of_the_reply_is_not_guessed_at(self):
         for wrapping in ("Say: ```json\n%s\n```", "```\n%s\n```\n```\n{}\n```", "<think>%s", "%s, or Rome"):
@@ -99,12 +101,18 @@ class Calls(Rules):
             '[TOOL_CALLS]weather[ARGS]{"city": "Paris"}',
             f"<think>Hm</think>```json\n{CALL}\n```",
             '{"name": "weather", "parameters": {}}',
+            f"{CALL}\n{CALL}",
+            f"{CALL}\n</tool_call>",
+            f'{{"type": "function", "function": {CALL}}}',
+            '[weather(city="Paris")]',
+            '<tool_call>{"name": "weather", "arguments": {"city": "</think>"}}</tool_call>',
         ):
             error = self.assert_fails("protocol/invalid_output", said, text, tools=[WEATHER])
             self.assert_says(error, "left a call to weather as text")
             self.assertEqual(error.partial.text, text)
             self.assertEqual(said(text, tools=[CLOCK]).text, text)
         self.assert_fails("protocol/incomplete", said, f"<tool_call>{CALL[:25]}", "length", tools=[WEATHER])
+        self.assert_fails("protocol/incomplete", said, CALL[:-3], "length", tools=[WEATHER])
 
     def test_talk_about_a_call_is_an_answer(self):
         for text in (f"I would write `<tool_call>{CALL}`.", f"Use {CALL}", '{"name": "weather", "days": 2}'):
