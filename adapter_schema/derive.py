@@ -144,7 +144,7 @@ def _class_hints(cls: type, where: str) -> dict[str, Any]:
 
 def _is_key_qualifier(origin: object) -> bool:
     # By name, since typing_extensions has a ReadOnly of its own before Python 3.13.
-    return origin in (typing.Required, typing.NotRequired) or getattr(origin, "_name", None) == "ReadOnly"
+    return origin in (typing.Required, typing.NotRequired) or getattr(origin, "__name__", None) == "ReadOnly"
 
 
 def _is_required(hint: object, default: bool) -> bool:

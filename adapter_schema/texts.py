@@ -9,7 +9,8 @@ from typing import Any
 from .values import show
 
 # Years and months have no fixed length, so a timedelta cannot hold them.
-_DURATION = r"^(-)?P([0-9]+W)?([0-9]+D)?(?:T([0-9]+H)?([0-9]+M)?([0-9]+(?:\.[0-9]+)?S)?)?$"
+_COUNT = "[0-9]{1,9}"
+_DURATION = rf"^(-)?P({_COUNT}W)?({_COUNT}D)?(?:T({_COUNT}H)?({_COUNT}M)?({_COUNT}(?:\.{_COUNT})?S)?)?$"
 _SECONDS = (7 * 86400, 86400, 3600, 60, 1)
 
 

@@ -84,6 +84,7 @@ class _ReplyReducer(Reducer):
         if "array" in names and "prefixItems" in schema:
             return self.tuples(schema, path)
         if "object" in names:
+            schema = self.with_keys_listed(schema, path)
             written |= self.object_keywords(schema, path)
         if "array" in names:
             written |= self.array_keywords(schema, path)
@@ -111,6 +112,16 @@ class _ReplyReducer(Reducer):
                 name = TYPE_NAMES[type(value)]
                 branches.append({"type": name, "pattern": pattern} if pattern else {"type": name})
         return notes_of(schema) | {"anyOf": branches}
+
+    def with_keys_listed(self, schema: Schema, path: Path) -> Schema:
+        """pydantic writes a dict's Enum keys as `propertyNames`, which the builder ignores."""
+        if "propertyNames" not in schema or schema.keys() & {"properties", "patternProperties"}:
+            return schema
+        keys = (self.flatten(schema["propertyNames"], path)[0] or {}).get("enum")
+        if not keys or not all(isinstance(key, str) for key in keys):
+            return schema
+        properties = dict.fromkeys(keys, schema.get("additionalProperties", True))
+        return without(schema, "propertyNames") | {"properties": properties, "additionalProperties": False}
 
     def object_keywords(self, schema: Schema, path: Path) -> Schema:
         """Like each of these methods, the keywords to set, with None for one to remove."""

@@ -62,6 +62,7 @@ class Reducer:
         self.source, self.most_depth, self.bytes_left = source, most_depth, most_bytes
         self.pointers: dict[str, str] = {}
         self.definitions: dict[str, Schema] = {}
+        self.taken_names: set[str] = set()
 
     def write(self, schema: Schema, path: Path) -> Schema | None:
         """Reduce a schema that has no `$ref`, `allOf` or `nullable` of its own."""
@@ -96,11 +97,12 @@ class Reducer:
         place = schema["$ref"]
         if place not in self.pointers:
             folder, _, name = place.removeprefix("#/").partition("/")
-            taken = {name for members in self.definitions.values() for name in members}
+            taken = self.taken_names
             if folder not in ("$defs", "definitions") or name in taken or not self.can_name(name):
                 folder, name = "$defs", f"Part{len(taken)}"
                 while name in taken or not self.can_name(name):
                     name += "x"
+            taken.add(name)
             self.pointers[place] = f"#/{folder}/{name}"
             members = self.definitions.setdefault(folder, {})
             members[name] = {}

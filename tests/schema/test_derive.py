@@ -139,7 +139,7 @@ class Dataclasses(unittest.TestCase):
             (datetime | date, "2031-05-06T00:00", datetime(2031, 5, 6), 1),
             (timedelta, "P1W2DT3H4M5.000006S", timedelta(9, 11045, 6), "P1M"),
             (timedelta, "-PT90M", timedelta(minutes=-90), "PT"),
-            (timedelta, "P0D", timedelta(0), f"P{'9' * 12}D"),
+            (timedelta, "P0D", timedelta(0), "P999999999W"),
             (UUID, str(UUID(int=5)), UUID(int=5), "5"),
             (IPv4Address, "10.0.0.1", IPv4Address("10.0.0.1"), "10.0.0.256"),
             (Span, {"colour": "red", "inner": {"colour": "red"}}, Span(Colour.RED, Span(Colour.RED)), {}),

@@ -53,6 +53,11 @@ class Every(unittest.TestCase):
                 for root in (schema, {"$defs": schema["$defs"], "$ref": "#/$defs/D0"}):
                     self.assertLess(len(json.dumps(reduce(root))), 100_000)
 
+    def test_a_grammar_is_given_the_keys_that_property_names_allows(self):
+        keys = {"type": "object", "propertyNames": {"$ref": "#/$defs/Key"}, "additionalProperties": FLAG}
+        reduced = for_grammar(keys | {"$defs": {"Key": {"enum": ["a", "b"]}}})
+        self.assertEqual(reduced, {"type": "object", "properties": {"a": FLAG, "b": FLAG}} | CLOSED)
+
     def test_grammar_keywords(self):
         self.check(
             for_grammar,
