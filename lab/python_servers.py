@@ -45,6 +45,8 @@ _VLLM_SETTINGS = {
 VLLM_FLAGS = (
     *("--model", MODEL, "--max-model-len", str(VLLM_WINDOW), "--chat-template", models.JINJA_TEMPLATE),
     *("--enable-auto-tool-choice", "--tool-call-parser", "hermes", "--reasoning-parser", "qwen3"),
+    # This tokenizer has no one token for the end of thinking, which a schema would otherwise wait for.
+    *("--structured-outputs-config", '{"enable_in_reasoning": true}'),
 )
 VLLM_EMBEDDING_FLAGS = ("--model", models.EMBEDDING_MODEL, "--runner", "pooling", "--max-model-len", "512")
 
@@ -80,7 +82,7 @@ def vllm(*flags: str) -> Iterator[Server]:
 @contextmanager
 def transformers() -> Iterator[Server]:
     command = [programs.users_python("transformers"), "-m", "transformers.cli.transformers", "serve"]
-    command += ["--device", "cpu", "--dtype", "float32"]
+    command += [MODEL, "--device", "cpu", "--dtype", "float32"]
     with _weights_by_name() as folder, _serving(command, "/health", folder, {}) as server:
         yield server
 
