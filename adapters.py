@@ -23,7 +23,7 @@ from adapter_wire.counting import Count
 from adapter_wire.decoder import StreamDecoder, decode_response
 from adapter_wire.driver import Driver, Plan
 from adapter_wire.embeddings import Embed, checked_texts
-from adapter_wire.explain import explained
+from adapter_wire.explain import explained, other_format
 from adapter_wire.faults import Fault, Kind, LeftEarly, Reason, kind_of
 from adapter_wire.features import (
     LEAST_BUDGET,
@@ -323,7 +323,8 @@ def validate(request: ChatRequest[Any]) -> CheckedRequest:
         seed=request.seed,
         stop=stop,
         think=request.think,
-        tools=tools,
+        tools=() if request.tool_choice == "none" else tools,
+        withheld_tools=tools if request.tool_choice == "none" else (),
         tool_choice=request.tool_choice,
         schema=schema,
         context_tokens=request.context_tokens,
@@ -382,9 +383,9 @@ def _check_tools(given: Sequence[object], choice: str) -> Sequence[Tool]:
         if tool.function is None:  # a function's own types judge its calls
             _check_schema(f"tools: {tool.name}", tool.parameters)
         names.add(tool.name)
-    if choice == "none":
-        return ()
-    if choice != "auto" and not (names and isinstance(choice, str) and choice in {"required", *names}):
+    if choice not in ("auto", "none") and not (
+        names and isinstance(choice, str) and choice in {"required", *names}
+    ):
         raise ValueError(f"tool_choice: {choice!r} is not auto, none, or a choice among the tools given")
     return tools
 
@@ -713,7 +714,7 @@ class Adapter:
         """What would be sent, for the server as far as it is known by now. No I/O."""
         try:
             call = self._call(model, request, stream)
-            return call.write(call.carried())
+            return call.write(call.carried(), stream)
         except Fault as fault:
             error = self._error(fault)
         raise error
@@ -861,6 +862,9 @@ class Adapter:
             fault.status, fault.raw = fault.status or 200, fault.raw or reply.raw or None
         profile = profile or self._server.profile
         backend_of(profile).reword(fault, profile, self.name, model)
+        if fault.status is None and fault.feature in OPTIONAL_FIELDS and fault.feature not in self.carries:
+            formats = {name: format.carries for name, format in ADAPTERS.items()}
+            fault.advice = other_format(profile, formats, Feature(fault.feature))
         url = None if path is None else self._site.address.url(path)
         shown = explained(fault, secrets_in(self._site.headers), url)
         return _as_error(shown, reply.said(self.name, history) if reply else None)
@@ -1144,11 +1148,13 @@ class AnthropicCompatibleAdapter(Adapter):
             share = int((checked.max_tokens - 1) * _BUDGET_SHARES[checked.think])
             least = LEAST_BUDGET if checked.think is True else dialect.least_budget
             body["thinking"] = {"type": "enabled", "budget_tokens": max(share, least)}
-        if checked.tools:
+        if checked.withheld_tools and dialect.keeps_tools:
+            body["tool_choice"] = {"type": "none"}
+        if tools := checked.tools or (checked.withheld_tools if dialect.keeps_tools else ()):
             body["tools"] = [
                 {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
                 | (dig(tool.state, self.name) or {})
-                for tool in checked.tools
+                for tool in tools
             ]
         if checked.forces_call:
             named = {"type": "tool", "name": checked.tool_choice}

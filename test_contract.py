@@ -75,6 +75,41 @@ class AnthropicCompatibleOnLlamaServer(AnthropicCompatible):
     recording = LLAMA_SERVER
 
 
+# With no adapter named, each format in the recording is tested.
+
+
+class OnVllm(Contract, unittest.TestCase):
+    recording = ROOT / "evidence" / "vllm.recording.json"
+
+
+class OnLiteLlm(Contract, unittest.TestCase):
+    recording = ROOT / "evidence" / "litellm.recording.json"
+
+
+class OnLiteLlmWithTools(Contract, unittest.TestCase):
+    recording = ROOT / "evidence" / "litellm-tools.recording.json"
+
+
+class OnLiteLlmByGenerate(Contract, unittest.TestCase):
+    recording = ROOT / "evidence" / "litellm-generate.recording.json"
+
+
+class OnLlamaCppPython(Contract, unittest.TestCase):
+    recording = ROOT / "evidence" / "llama-cpp-python.recording.json"
+
+
+class OnTransformersServe(Contract, unittest.TestCase):
+    recording = ROOT / "evidence" / "transformers.recording.json"
+
+
+class OnOllamaWithVision(Contract, unittest.TestCase):
+    recording = ROOT / "evidence" / "ollama-vision.recording.json"
+
+
+class OnLlamaServerWithVision(Contract, unittest.TestCase):
+    recording = ROOT / "evidence" / "llama-server-vision.recording.json"
+
+
 class RecordedComparison(unittest.TestCase):
     @classmethod
     def setUpClass(cls):

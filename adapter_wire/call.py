@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from time import monotonic
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
@@ -19,8 +20,11 @@ from .profiles import Dialect, Profile
 from .proof import check_input_count, settle, unchecked
 from .reply import Evidence, Reply
 from .schemas import with_reduced_schemas
+from .server_errors import features_named
 from .servers.base import CachedModel, Guard
 from .servers.cache import ServerCache
+from .servers.identify import backend_of
+from .stops import StopCutter
 from .transport import HttpRequest
 
 _PLAIN_FEATURES = frozenset({Feature.TEMPERATURE, Feature.THINK_OFF})
@@ -123,8 +127,10 @@ class Call(Errand, Generic[S]):
         cached = yield from self.look_up_for_request()
         offer = self._offer()
         sent = self.carried(offer)
-        body = self.write(sent)
+        body = self.write(sent, self.decoder is not None)
         guard = self.server.guard(cached, self.api, self.model, sent)
+        if settings.stop and cached.profile.leaves_stop:
+            reply.cutter = StopCutter(settings.stop)
         try:
             yield from guard.admit()
             yield from self._exchange(body)
@@ -136,8 +142,27 @@ class Call(Errand, Generic[S]):
         except Fault as fault:
             if fault.reason == "context_overflow" and not fault.context_tokens:
                 fault.context_tokens = cached.info.configured_window(settings.context_tokens)
+            if fault.reason == "context_overflow" and fault.feature and not fault.prompt_tokens:
+                yield from self._weigh_prompt(fault, guard, sent)
+            elif fault.reason == "unsupported" and fault.status not in (None, 200):
+                self._blame_a_field_that_was_set(fault)
             raise
         self.unchecked = unchecked(offer, settings, self.features, reply, self._doubts(guard))
+
+    def _weigh_prompt(self, fault: Fault, guard: Guard, sent: S) -> Plan[None]:
+        """The server refused the prompt and the limit together, so find out whether the prompt alone fits."""
+        with suppress(Fault):
+            size = yield from guard.count(self.one_token_body(sent))
+            fault.prompt_tokens = size.input_tokens
+            if size.fits is False:
+                fault.feature = None
+
+    def _blame_a_field_that_was_set(self, fault: Fault) -> None:
+        given = {"max_tokens", "stream", *(feature.field for feature in self.features)}
+        if fault.feature not in given:
+            fault.feature = next((name for name in features_named(fault.message) if name in given), None)
+        if fault.feature is None:
+            fault.reason = "server_error" if (fault.status or 0) >= 500 else "invalid_request"
 
     def look_up_for_request(self) -> Plan[CachedModel]:
         is_plain = _PLAIN_FEATURES.issuperset(self.features)
@@ -167,11 +192,16 @@ class Call(Errand, Generic[S]):
             settings = with_reduced_schemas(settings, profile)
         return settings
 
-    def write(self, settings: S) -> dict[str, Any]:
-        body = self.format.write(
-            self.model, settings, self.profile.dialect(self.api), self.decoder is not None
+    def write(self, settings: S, stream: bool = False) -> dict[str, Any]:
+        profile = self.profile
+        body = self.format.write(self.model, settings, profile.dialect(self.api), stream)
+        backend_of(profile).amend(
+            body, self.api, settings, self.cached.info if self.cached else UNKNOWN_MODEL
         )
         return _with_extra(body, settings.extra) if settings.extra else body
+
+    def one_token_body(self, sent: S) -> dict[str, Any]:
+        return self.write(sent._replace(max_tokens=1, logprobs=None))
 
     def _exchange(self, body: Mapping[str, Any]) -> Plan[None]:
         stream = self.decoder is not None
@@ -197,6 +227,8 @@ class Call(Errand, Generic[S]):
             and any(m.error for m in self.settings.messages)
         ):
             doubts.append("error")
+        if self.decoder is not None and self.profile.invents_finish:
+            doubts.append("finish")
         return doubts
 
 

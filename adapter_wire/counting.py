@@ -17,7 +17,7 @@ class Count(Call[S]):
     def count(self) -> Plan[TokenCount]:
         cached = yield from self.look_up_for_request()
         sent = self.carried()  # what a call would be refused is not counted either
-        one_token = self.write(sent._replace(max_tokens=1, logprobs=None))
+        one_token = self.one_token_body(sent)
         size = yield from self.server.guard(cached, self.api, self.model, sent).count(one_token)
         self.reply.set_counts(input=size.input_tokens)
         return size

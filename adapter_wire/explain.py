@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 
 from . import limits
+from .apis import OPENAI
 from .faults import Fault, Reason, kind_of
+from .features import Feature
+from .profiles import Profile
 from .redaction import one_line, redact
 
 _ADVICE: dict[Reason, str] = {
@@ -42,6 +45,15 @@ def usual_advice(fault: Fault, url: str | None = None) -> str:
     if fault.reason == "unsupported" and fault.status not in (None, 200):
         return _REJECTION_ADVICE.get(fault.feature, "")
     return _ADVICE.get(fault.reason, "")
+
+
+def other_format(profile: Profile, formats: Mapping[str, Collection[str]], feature: Feature) -> str:
+    """Where else a field could go on this server. `formats` gives the fields that each one carries."""
+    for api, carries in sorted(formats.items(), key=lambda each: each[0] != OPENAI):  # most servers have that
+        offer = profile.offer(api, carries)
+        if api not in profile.lacks and not (offer.refusal(feature) or offer.refusal(Feature.CHAT)):
+            return f"or use {api}" + ("" if api in profile.dialects else ", if the server has it")
+    return ""
 
 
 def explained(fault: Fault, secrets: Sequence[str], url: str | None) -> Fault:

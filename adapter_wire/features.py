@@ -8,6 +8,7 @@ from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 from .faults import Fault
+from .images import media_type
 from .messages import Message, Tool
 
 Support = Literal["supported", "unsupported", "unknown"]
@@ -27,6 +28,7 @@ class Feature(StrEnum):
     EMBED = "embed"
     FREQUENCY_PENALTY = "frequency_penalty"
     IMAGES = "images"
+    IMAGES_WEBP = "images.webp"
     KEEP_ALIVE = "keep_alive"
     LOGPROBS = "logprobs"
     MIN_P = "min_p"
@@ -39,6 +41,7 @@ class Feature(StrEnum):
     STOP_OVER_4 = "stop.over_4"
     TEMPERATURE = "temperature"
     TEMPERATURE_OVER_1 = "temperature.over_1"
+    TEMPERATURE_WITH_THINK = "temperature.with_think"
     THINK = "think"
     THINK_LEVEL = "think.level"
     THINK_OFF = "think.off"
@@ -51,7 +54,7 @@ class Feature(StrEnum):
 
     @property
     def field(self) -> str:
-        return self.partition(".")[0]
+        return self.value.partition(".")[0]
 
 
 #: The fields that a format may or may not have a place for.
@@ -100,6 +103,8 @@ class Settings(NamedTuple):
     #: The tools on offer: none under tool_choice="none".
     tools: Sequence[Tool]
     tool_choice: str
+    #: The tools that were given under tool_choice="none".
+    withheld_tools: Sequence[Tool]
     schema: dict[str, Any] | None
     context_tokens: int | None
     keep_alive: float | str | None
@@ -124,6 +129,8 @@ class Settings(NamedTuple):
             needed.append(Feature.TEMPERATURE)
             if self.temperature > 1:
                 needed.append(Feature.TEMPERATURE_OVER_1)
+            if self.think and self.temperature != 1:
+                needed.append(Feature.TEMPERATURE_WITH_THINK)
         if (values := _unset_by_default(self)) != _NONE_SET:
             needed += [
                 name for name, value in zip(_UNSET_BY_DEFAULT, values, strict=True) if value is not None
@@ -142,6 +149,8 @@ class Settings(NamedTuple):
                 has_calls = True
         if has_images:
             needed.append(Feature.IMAGES)
+            if any(media_type(image) == "image/webp" for turn in self.messages for image in turn.images):
+                needed.append(Feature.IMAGES_WEBP)
         if self.stop:
             needed += [Feature.STOP, Feature.STOP_OVER_4] if len(self.stop) > 4 else [Feature.STOP]
         if self.tools or has_calls:  # a template without tools drops the turns of a tool round
@@ -165,6 +174,10 @@ class ModelInfo(NamedTuple):
     supports: Mapping[Feature, bool | None] = {}
     #: The only thinking levels that it takes, if it names them.
     think_levels: tuple[str, ...] = ()
+    #: The forms of the thinking switch that it takes, where its server has several.
+    think_kinds: tuple[str, ...] = ()
+    #: What its server's profile refuses, but not for this model.
+    exempt: tuple[Feature, ...] = ()
     #: The context that the model was trained for, and the one that it is set to run with.
     trained_context: int | None = None
     context: int | None = None
@@ -217,10 +230,10 @@ class Offer(NamedTuple):
     def refusal(self, feature: Feature) -> str | None:
         """Why `feature` would not reach the model, or None if nothing is known against it."""
         if feature in OPTIONAL_FIELDS and feature not in self.carries:
-            return f"{self.api} has no place for it; unset it or use another API"
+            return f"{self.api} has no place for it; unset it"
         if feature is Feature.THINK_OFF and self.info.supports.get(Feature.THINK) is False:
             return None  # there is nothing to switch off
-        if feature in self.refuses:
+        if feature in self.refuses and feature not in self.info.exempt:
             return f"{self.server} cannot take it: {self.refuses[feature]}"
         if self.info.supports.get(feature) is not False:
             return None
@@ -230,6 +243,8 @@ class Offer(NamedTuple):
             return f"{self.model} is not an embedding model; choose one that is"
         if feature is Feature.THINK_OFF:
             return f"{self.model} cannot be told not to think; pass think=None"
+        if feature in _INVISIBLE and feature is not Feature.CONTEXT_TOKENS:
+            return f"{self.model} does not take it; pass {feature}=None"
         return f"{self.model} does not support it; choose a model that does"
 
     def support(self, feature: Feature) -> Support:
@@ -240,10 +255,15 @@ class Offer(NamedTuple):
         return "supported" if is_vouched else "unknown"
 
     def fault(self, settings: Settings, features: Sequence[Feature]) -> Fault | None:
-        """The refusal of a request that needs `features`, if any of them would not reach the model."""
+        """The refusal of a request that needs `features`, naming every field that would be lost."""
+        if why := self.refuses.get(Feature.CHAT):
+            return refused("chat", why)
+        refusals: dict[str, str] = {}
         for feature in features:
             if why := self.refusal(feature):
-                return refused(feature.field, why)
+                refusals.setdefault(feature.field, f"{feature.field}: {why}")
+        if refusals:
+            return Fault("unsupported", "; and ".join(refusals.values()), feature=next(iter(refusals)))
         info, wanted = self.info, settings.context_tokens
         if wanted and (given := info.configured_window(wanted)) != wanted:
             return refused(
@@ -258,7 +278,8 @@ class Offer(NamedTuple):
         return [
             feature.field
             for feature in features
-            if (feature in MODEL_FEATURES or feature in _INVISIBLE) and self.support(feature) == "unknown"
+            if (feature in MODEL_FEATURES or feature in _INVISIBLE or feature in self.may_ignore)
+            and self.support(feature) == "unknown"
         ]
 
 

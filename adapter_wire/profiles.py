@@ -34,6 +34,10 @@ class Dialect(NamedTuple):
     repeat_field: str = "repeat_penalty"
     #: With fewer alternatives than this, it gives no logprobs at all.
     least_alternatives: int = 0
+    #: What it may not obey on this format, with no sign of that. These are named as unchecked.
+    may_ignore: tuple[Feature, ...] = ()
+    #: Under tool_choice="none" the tools are still sent, as the signatures of earlier thinking cover them.
+    keeps_tools: bool = False
 
     def effort(self, think: Think) -> str | None:
         """`think` as the OpenAI format's `reasoning_effort`."""
@@ -77,6 +81,16 @@ class Profile(NamedTuple):
     schema_form: Literal["grammar", "closed"] | None = None
     #: The same for a tool's parameters. "inlined" has no references and no boolean schemas.
     tool_form: Literal["grammar", "inlined"] | None = None
+    #: A finished reply always has a finish reason, so an end marker without one is a reply broken off.
+    always_finishes: bool = False
+    #: It can close a stream that broke off behind it as if that had finished.
+    invents_finish: bool = False
+    #: It stops at a stop string, but leaves that in the text.
+    leaves_stop: bool = False
+    #: The hosts that it is known by, with no look-up. One that starts with a dot is a suffix.
+    hosts: tuple[str, ...] = ()
+    #: Release 0.1.0 took it for generic, and that release's recordings have to be replayed so.
+    was_generic: bool = False
 
     def dialect(self, api: str) -> Dialect:
         return self.dialects.get(api, PLAIN)
@@ -85,16 +99,9 @@ class Profile(NamedTuple):
         self, api: str, carries: Collection[str], model: str = "", info: ModelInfo = UNKNOWN_MODEL
     ) -> Offer:
         obeys = bool(self.obeys and info.exists and not info.remote and api in self.dialects)
-        return Offer(
-            api,
-            carries,
-            self.name,
-            {**self.refuses, **self.dialect(api).refuses},
-            obeys,
-            model,
-            info,
-            self.may_ignore,
-        )
+        dialect = self.dialect(api)
+        refuses, may_ignore = {**self.refuses, **dialect.refuses}, (*self.may_ignore, *dialect.may_ignore)
+        return Offer(api, carries, self.name, refuses, obeys, model, info, may_ignore)
 
 
 def checked_profile(profile: Profile, lookups: Collection[str]) -> Profile:
@@ -135,10 +142,11 @@ _OLLAMA_OPENAI = Dialect(dict.fromkeys(_LOCAL_SAMPLING, _USE_NATIVE), thinking_f
 _OLLAMA_ANTHROPIC = Dialect(
     {Feature.SCHEMA: _USE_OPENAI}, thinking_field="thinking", level_is_effort=True, drops_tool_errors=True
 )
+_OLLAMA_REFUSES: dict[str, str] = {Feature.TOOL_CHOICE: _IGNORED, **_NO_CALL}
 OLLAMA = Profile(
     "ollama",
     {NATIVE: PLAIN, OPENAI: _OLLAMA_OPENAI, ANTHROPIC: _OLLAMA_ANTHROPIC},
-    refuses={Feature.TOOL_CHOICE: _IGNORED, **_NO_CALL},
+    refuses={**_OLLAMA_REFUSES, Feature.IMAGES_WEBP: "WebP crashes this model's runner; send PNG or JPEG"},
     lookups="ollama",
     default_top_p=1.0,
     obeys=True,
@@ -156,7 +164,7 @@ def _with_dialect(profile: Profile, api: str, dialect: Dialect) -> Profile:
 
 
 GUARDED_OLLAMA = "0.12.6"
-_OLLAMA_0_30 = OLLAMA._replace(window_step=256, may_ignore=())
+_OLLAMA_0_30 = OLLAMA._replace(window_step=256, may_ignore=(), refuses=_OLLAMA_REFUSES)
 # These releases reject an effort for most thinking models, and think by default.
 _OLLAMA_0_23_4 = _with_dialect(OLLAMA, OPENAI, _OLLAMA_OPENAI._replace(effort_on=None))
 _WITHOUT_LEVELS = _OLLAMA_ANTHROPIC._replace(
@@ -188,7 +196,12 @@ OLLAMA_RELEASES = (
 )
 # Its release is not shown, so nothing is assumed that only some have.
 OLLAMA_ONLY_V1 = _with_dialect(OLLAMA, ANTHROPIC, _WITHOUT_LEVELS)._replace(
-    name="ollama-v1", lookups="ollama-v1", obeys=None, default_top_p=None
+    name="ollama-v1",
+    lookups="ollama-v1",
+    obeys=None,
+    default_top_p=None,
+    refuses=_OLLAMA_REFUSES,
+    was_generic=True,
 )
 
 _LLAMA_REFUSES: dict[str, str] = {
@@ -214,7 +227,11 @@ LLAMA_CPP = Profile(
     "llama.cpp",
     _LLAMA_DIALECTS,
     lacks={NATIVE: f"llama-server does not serve this format; use {OPENAI}"},
-    refuses={**_LLAMA_REFUSES, Feature.DIMENSIONS: _IGNORED},
+    refuses={
+        **_LLAMA_REFUSES,
+        Feature.DIMENSIONS: _IGNORED,
+        Feature.IMAGES_WEBP: "it cannot read WebP; send PNG or JPEG",
+    },
     lookups="llama.cpp",
     default_top_p=1.0,
     obeys=True,
@@ -232,29 +249,145 @@ DOCKER = Profile(
         NATIVE: Dialect(
             {
                 Feature.SCHEMA: _USE_OPENAI,
-                Feature.THINK_LEVEL: _NO_LEVELS,
+                Feature.THINK: f"on this format it replaces the model's stored settings; use {OPENAI}",
                 Feature.CONTEXT_TOKENS: _WHILE_BUSY,
                 Feature.KEEP_ALIVE: _WHILE_BUSY,
-            }
+            },
+            may_ignore=(Feature.THINK_OFF,),
         ),
     },
+    lookups="docker-model-runner",
     empty_404_is_missing_model=True,
     schema_form="grammar",
     tool_form="grammar",
 )
 
-HOSTED_OPENAI = Profile(
-    "openai",
+
+def _only(server: str, *served: str) -> dict[str, str]:
+    """The `lacks` of a server that has only these formats."""
+    advice = f"{server} does not serve this format; use {served[0]}"
+    return {api: advice for api in (NATIVE, OPENAI, ANTHROPIC) if api not in served}
+
+
+VLLM = Profile(
+    "vllm",
+    {
+        OPENAI: Dialect(thinking_field="reasoning", repeat_field="repetition_penalty"),
+        ANTHROPIC: Dialect(
+            template_switch=True, thinking_field="thinking", level_is_effort=True, drops_tool_errors=True
+        ),
+    },
+    lacks=_only("vLLM", OPENAI, ANTHROPIC),
+    refuses=_NO_CALL,
+    lookups="vllm",
+    obeys=True,
+    may_ignore=(Feature.SEED,),  # a seeded reply changes with what else is in its batch
+    always_finishes=True,
+    was_generic=True,
+)
+LITELLM = Profile(
+    "litellm",
+    lacks=_only("LiteLLM", OPENAI, ANTHROPIC),
+    lookups="litellm",
+    invents_finish=True,
+    was_generic=True,
+)
+LLAMA_CPP_PYTHON = Profile(
+    "llama-cpp-python",
+    {OPENAI: Dialect({Feature.THINK_LEVEL: _NO_LEVELS, Feature.DIMENSIONS: _IGNORED, **_NO_CALL})},
+    lacks=_only("llama-cpp-python", OPENAI),
+    lookups="llama-cpp-python",
+    closes_after_stream=True,
+    always_finishes=True,
+    schema_form="grammar",
+    was_generic=True,
+)
+TRANSFORMERS = Profile(
+    "transformers",
     {
         OPENAI: Dialect(
             {
-                Feature.STOP_OVER_4: "OpenAI takes at most four",
-                **dict.fromkeys(_LOCAL_SAMPLING, "OpenAI has no such field"),
+                **dict.fromkeys(
+                    (Feature.SCHEMA, Feature.TOOL_CHOICE, Feature.LOGPROBS, Feature.PRESENCE_PENALTY),
+                    _IGNORED,
+                ),
+                Feature.THINK_LEVEL: _NO_LEVELS,
+                Feature.FREQUENCY_PENALTY: "the server would make a repeat_penalty of it; set that instead",
+                Feature.EMBED: "it has no embeddings endpoint",
             },
-            limit_field="max_completion_tokens",
+            template_switch=True,
+            effort_on=None,
+            effort_off=None,
+            repeat_field="repetition_penalty",
         )
     },
+    lacks=_only("transformers serve", OPENAI),
+    lookups="transformers",
+    always_finishes=True,
+    leaves_stop=True,
+    was_generic=True,
+)
+SGLANG = Profile(
+    "sglang",
+    {
+        NATIVE: Dialect(
+            {Feature.CHAT: f"SGLang drops settings and hides a cut reply on this format; use {OPENAI}"}
+        ),
+        OPENAI: Dialect(repeat_field="repetition_penalty"),
+    },
+    lookups="sglang",
+    was_generic=True,
+)
+
+_NOT_WHILE_THINKING: dict[str, str] = {
+    Feature.TEMPERATURE_WITH_THINK: "a model that is thinking takes none; pass temperature=None"
+}
+_OPENAI_DIALECT = Dialect(
+    {
+        Feature.STOP_OVER_4: "OpenAI takes at most four",
+        **dict.fromkeys(_LOCAL_SAMPLING, "OpenAI has no such field"),
+    },
+    limit_field="max_completion_tokens",
+)
+HOSTED_OPENAI = Profile(
+    "openai",
+    {OPENAI: _OPENAI_DIALECT},
+    lacks=_only("OpenAI", OPENAI),
+    refuses=_NOT_WHILE_THINKING,
+    lookups="openai",
     obeys=True,
+    hosts=("api.openai.com",),
+)
+# It also runs other makers' models, so less is known of it.
+AZURE_OPENAI = Profile(
+    "azure-openai",
+    {OPENAI: _OPENAI_DIALECT},
+    lookups="openai",
+    hosts=(".openai.azure.com", ".cognitiveservices.azure.com"),
+    was_generic=True,
+)
+DEEPSEEK = Profile(
+    "deepseek",
+    {
+        OPENAI: Dialect(
+            {Feature.SCHEMA: "DeepSeek takes no schema; offer a tool with it"},
+            effort_on=None,
+            effort_off=None,
+            thinking_field="reasoning_content",
+        ),
+        ANTHROPIC: Dialect(level_is_effort=True),
+    },
+    refuses=_NOT_WHILE_THINKING,
+    lookups="deepseek",
+    hosts=("api.deepseek.com",),
+    was_generic=True,
+)
+OPENROUTER = Profile(
+    "openrouter",
+    {OPENAI: Dialect(repeat_field="repetition_penalty")},
+    lookups="openrouter",
+    hosts=("openrouter.ai",),
+    was_generic=True,
 )
 _UP_TO_1: dict[str, str] = {Feature.TEMPERATURE_OVER_1: "Anthropic's range is 0 to 1"}
 _USE_ANTHROPIC = f"the server would ignore it on this format; use {ANTHROPIC}"
@@ -262,7 +395,12 @@ HOSTED_ANTHROPIC = Profile(
     "anthropic",
     {
         ANTHROPIC: Dialect(
-            {**_UP_TO_1, Feature.THINK_SMALL_LIMIT: "Anthropic needs max_tokens above 1024 to think"}
+            {
+                **_UP_TO_1,
+                **_NOT_WHILE_THINKING,
+                Feature.THINK_SMALL_LIMIT: "Anthropic needs max_tokens above 1024 to think",
+            },
+            keeps_tools=True,
         ),
         OPENAI: Dialect(
             {
@@ -270,15 +408,25 @@ HOSTED_ANTHROPIC = Profile(
                 **dict.fromkeys((Feature.SEED, Feature.LOGPROBS, *_PENALTIES, *_LOCAL_SAMPLING), _IGNORED),
                 Feature.SCHEMA: _USE_ANTHROPIC,
                 Feature.THINK: _USE_ANTHROPIC,
-            }
+            },
+            may_ignore=(Feature.THINK_OFF,),
         ),
     },
+    lacks=_only("Anthropic", ANTHROPIC, OPENAI),
     refuses={Feature.EMBED: "Anthropic has no embeddings endpoint"},
     obeys=True,
     schema_form="closed",
+    lookups="anthropic",
+    hosts=("api.anthropic.com",),
 )
 
-PROFILES = {
-    p.name: p for p in (GENERIC, OLLAMA, OLLAMA_ONLY_V1, LLAMA_CPP, DOCKER, HOSTED_OPENAI, HOSTED_ANTHROPIC)
-}
-HOSTS = {"api.openai.com": HOSTED_OPENAI, "api.anthropic.com": HOSTED_ANTHROPIC}
+_LOCAL = (OLLAMA, OLLAMA_ONLY_V1, LLAMA_CPP, DOCKER, VLLM, LITELLM, LLAMA_CPP_PYTHON, TRANSFORMERS, SGLANG)
+_HOSTED = (HOSTED_OPENAI, HOSTED_ANTHROPIC, AZURE_OPENAI, DEEPSEEK, OPENROUTER)
+PROFILES = {each.name: each for each in (GENERIC, *_LOCAL, *_HOSTED)}
+
+
+def hosted_at(host: str) -> Profile | None:
+    for profile in _HOSTED:
+        if any(host.endswith(name) if name.startswith(".") else host == name for name in profile.hosts):
+            return profile
+    return None

@@ -27,6 +27,8 @@ def settle(profile: Profile, settings: Settings | None, reply: Reply, offer: Off
     if output_tokens == 0 and profile.always_counts and not input_tokens:
         reply.finish, reply.ended = None, False
         reply.counts.clear()
+    if profile.always_finishes and not reply.finish:
+        reply.ended = False
     if settings is None:
         return
     if reply.thinking and runs_twice(profile, offer.info if offer else UNKNOWN_MODEL, settings):

@@ -13,6 +13,7 @@ from .faults import Fault
 from .json_text import dump_json
 from .messages import Message, Partial, ToolCall
 from .model_text import BrokenArguments, read_arguments
+from .stops import StopCutter
 
 STOP_WORDS = ("stop", "end_turn", "stop_sequence", "eos", "eos_token")
 TOOL_WORDS = ("tool", "tool_calls", "tool_use", "function_call")
@@ -102,10 +103,14 @@ class Reply:
         self._several_open = False
         #: The first half of a surrogate pair. Servers that count in UTF-16 cut pieces between the two.
         self.half_character = ""
+        #: Set where the server leaves its stop string in the text.
+        self.cutter: StopCutter | None = None
 
     def add_text(self, text: object) -> None:
         if type(text) is not str or not text.isascii() or self.half_character:
             text = self._whole_characters(text, "the text")
+        if self.cutter:
+            text = self.cutter.take(text)
         if text:
             self.text.append(text)
             self.deltas.append(Delta(text, ""))
@@ -135,6 +140,9 @@ class Reply:
         word = _text(word, "the finish reason")
         if word and (self.finish is None or self.finish.lower() in (*STOP_WORDS, *TOOL_WORDS)):
             self.finish = word
+        if word and (cutter := self.cutter):
+            self.cutter = None
+            self.add_text(cutter.rest())
 
     def set_whole_finish(self, word: object) -> None:
         """In a whole reply an empty word is no "not yet": the server has ended, and gives no reason."""

@@ -38,8 +38,8 @@ _MISSING_MODEL = (
     r"model_not_found|(?:unknown|no such) model\b|^model: .* not_found_error"
     r"""|(?<![/\w])model:?(?: [`'"][^`'"]*[`'"]| (?!file )\S+)?"""
     r" (?:was |is )?(?:not found|does(?: not|n't) exist)"
-    r"|(?<!/)\bmodels/\S+ is not found|deploymentnotfound|not a valid model id|\binvalid_model\b|model not exist"
-    r"|invalid model name passed"
+    r"|(?<!/)\bmodels/\S+ is not found|deploymentnotfound|not a valid model id|\binvalid_model\b"
+    r"|model not exist|invalid model name passed"
 )
 _OVERFLOW = (
     r"exceed\w*[ _](?:\S+ ){0,3}context[ _](?:length|size|window|limit)|context_length_exceeded"
@@ -59,8 +59,7 @@ _WINDOW_SIZE = (
 )
 # The server counts the limit with the prompt, and refuses a sum that does not fit.
 _COUNTS_LIMIT = (
-    r"requested [1-9]\d* output tokens|[1-9]\d* in the completion|`max_tokens` exceed"
-    r"|fewer output tokens"
+    r"requested [1-9]\d* output tokens|[1-9]\d* in the completion|`max_tokens` exceed|fewer output tokens"
 )
 _LACKING = (
     r"(?:not|n't) support|unsupported|unrecogni[sz]ed|unknown (?:field|param|name)|not permitted"
@@ -177,10 +176,17 @@ def _classify(status: int, words: str, error: Any) -> tuple[Reason, str | None]:
         return _STATUS_REASONS[status], None
     if re.search(_OVERFLOW, words):
         return "context_overflow", None
+    if _label(error, "code") == "content_filter":
+        return "filtered", None
     words = f"{_label(error, 'param')} {words}"
-    if re.search(_LACKING, words) and (named := re.search(_FEATURE_WORDS, words)):
-        return "unsupported", named.lastgroup
+    if re.search(_LACKING, words) and (named := features_named(words)):
+        return "unsupported", named[0]
     return ("invalid_request" if 400 <= status < 500 else "server_error"), None
+
+
+def features_named(words: str) -> list[str]:
+    """The request fields that an error speaks of, in its order."""
+    return [str(found.lastgroup) for found in re.finditer(_FEATURE_WORDS, words.lower())]
 
 
 def _size(pattern: str, text: str) -> int | None:

@@ -1,5 +1,6 @@
 """Build the lab's models, as an Ollama store and as GGUF files."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -40,7 +41,7 @@ def ollama_store(builder: Program) -> Path:
         for store in (plain, embedding):
             for part, copy in (("models/blobs", os.link), ("models/manifests", shutil.copy)):
                 shutil.copytree(store / part, draft / part, copy_function=copy, dirs_exist_ok=True)
-        create(builder, draft, modelfiles)
+        _create(builder, draft, modelfiles)
 
     return cache.folder(entry("all", plain.name, embedding.name, modelfiles), fill)
 
@@ -65,7 +66,7 @@ def _plain_store(builder: Program) -> Path:
 
     def fill(draft: Path) -> None:
         modelfiles = {name: f'FROM "{download.fetch(files)}"\n{chat}' for name, files in WEIGHTS.items()}
-        create(builder, draft, modelfiles, "--quantize", "q8_0")
+        _create(builder, draft, modelfiles, "--quantize", "q8_0")
 
     return cache.folder(entry("plain", builder.build, WEIGHTS, chat), fill)
 
@@ -74,18 +75,9 @@ def _embedding_store(builder: Program) -> Path:
     """Made through the HTTP API, because `ollama create` leaves out the pooling file in its subfolder."""
 
     def fill(draft: Path) -> None:
-        source, files = download.fetch(download.MINILM), download.MINILM.files
-        say(f"creating {EMBEDDING_MODEL}")
-        (draft / "models/blobs").mkdir(parents=True)
-        for file in files:
-            shutil.copy(source / file.name, draft / f"models/blobs/sha256-{file.sha256}")
-        blobs = {file.name: f"sha256:{file.sha256}" for file in files}
-        with _serve_to_build(builder, draft) as server:
-            recipe = {"model": EMBEDDING_MODEL, "files": blobs, "parameters": {"num_thread": 1}}
-            status, answer = server.ask("POST", "/api/create", json.dumps({**recipe, "stream": False}))
-        if status != 200:
-            raise LabError(f"cannot create {EMBEDDING_MODEL}: {answer.decode(errors='replace')}")
-        _drop_unused_blobs(draft)
+        source = download.fetch(download.MINILM)
+        files = {file.name: source / file.name for file in download.MINILM.files}
+        create_from_files(builder, draft, files, model=EMBEDDING_MODEL, parameters={"num_thread": 1})
 
     return cache.folder(entry("embedding", builder.build, download.MINILM), fill)
 
@@ -99,7 +91,7 @@ def _serve_to_build(builder: Program, store: Path) -> AbstractContextManager[pro
     return serve_store(builder, store, {"OLLAMA_MODELS": str(store / "models")})
 
 
-def create(builder: Program, store: Path, modelfiles: Mapping[str, str], *flags: str) -> None:
+def _create(builder: Program, store: Path, modelfiles: Mapping[str, str], *flags: str) -> None:
     with _serve_to_build(builder, store) as server:
         home = server.log.parent
         env = {**processes.isolated_env(home), "OLLAMA_HOST": server.url}
@@ -109,6 +101,27 @@ def create(builder: Program, store: Path, modelfiles: Mapping[str, str], *flags:
             modelfile.write_text(text)
             command = [str(builder.path), "create", name, "--file", str(modelfile), *flags]
             processes.run_step(f"create {name}", command, env)
+    _drop_unused_blobs(store)
+
+
+def create_from_files(builder: Program, store: Path, files: Mapping[str, Path], **recipe: object) -> None:
+    """Create a model through the HTTP API. `recipe` has the other fields of /api/create."""
+    say(f"creating {recipe['model']}")
+    (store / "models/blobs").mkdir(parents=True)
+    blobs = {}
+    for name, path in files.items():
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        shutil.copy(path, store / f"models/blobs/sha256-{digest}")
+        blobs[name] = f"sha256:{digest}"
+    # A GGUF file needs no conversion, and Ollama writes its path into the model, so that stays relative.
+    is_converted = all(name.endswith(".gguf") for name in files)
+    with serve_store(builder, store, {}) if is_converted else _serve_to_build(builder, store) as server:
+        status, answer = server.ask(
+            "POST", "/api/create", json.dumps({**recipe, "files": blobs, "stream": False})
+        )
+    if status != 200:
+        raise LabError(f"cannot create {recipe['model']}: {answer.decode(errors='replace')}")
     _drop_unused_blobs(store)
 
 

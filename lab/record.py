@@ -11,6 +11,7 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
 from adapter_tools import manifest, matrix  # noqa: E402
+from adapter_tools.contract.samples import NEEDED_CASES  # noqa: E402
 from lab import models, servers  # noqa: E402
 
 OLLAMA_MODELS = ("smollm2-135m", "smollm2-360m", "smollm2-135m-think", "smollm2-135m-tools")
@@ -42,6 +43,39 @@ MANIFESTS = (
 SLOTS_MODEL = "smollm2-135m-slots"
 SLOTS_PROBES = ("n", "completions", "completions_n", "embeddings", "embeddings_tokens")
 SLOTS_MANIFEST = "evidence/llama-server-slots.manifest.json"
+
+
+def _cases(*names: str) -> tuple[str, ...]:
+    return tuple(f"--case={name}" for name in (*NEEDED_CASES, *names))
+
+
+_PLAIN_CASES = ("stop", "seed", "top-p", "schema")
+_TOOL_CASES = ("tool-call", "tool-call-stream", "two-tool-calls", "tool-result", "tool-call-cut")
+# These are made one server at a time, as most need something installed. Each entry is a file in evidence/.
+# A server that does not declare what its model can do is given the cases that the model can.
+MORE = {
+    "vllm": {"vllm.recording": RECORD_ALL, "vllm.manifest": PROBE},
+    "litellm": {
+        "litellm.recording": (
+            *RECORD_ALL,
+            "--model=smollm2-135m-think",
+            *_cases(*_PLAIN_CASES, "thinking", "thinking-stream", "stream-killed"),
+        ),
+        "litellm-tools.recording": (*RECORD, "--model=smollm2-135m-tools", *_cases(*_TOOL_CASES)),
+        "litellm-generate.recording": (*RECORD, "--model=smollm2-135m-generate", *_cases()),
+        "litellm.manifest": PROBE,
+    },
+    "llama-cpp-python": {
+        "llama-cpp-python.recording": (*RECORD_ALL, *_cases(*_PLAIN_CASES, "image", "stream-killed")),
+        "llama-cpp-python.manifest": PROBE,
+    },
+    "transformers": {
+        "transformers.recording": (*RECORD, *_cases(*_PLAIN_CASES)),
+        "transformers.manifest": PROBE,
+    },
+    "ollama-vision": {"ollama-vision.recording": (*RECORD, *_cases("image"))},
+    "llama-server-vision": {"llama-server-vision.recording": (*RECORD, *_cases("image"))},
+}
 PAGE = ROOT / "docs/capabilities.md"
 # Each model, and the probes that it is there to show. None named means all.
 TABLES = {
@@ -90,7 +124,22 @@ def record_embeddings() -> None:
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="?", choices=("recordings", "manifests"), help="default: both")
-    only = parser.parse_args().only
+    parser.add_argument("--server", choices=MORE, help="this one, instead of Ollama and llama-server")
+    arguments = parser.parse_args()
+    only = arguments.only
+    if arguments.server:
+        for name, command in MORE[arguments.server].items():
+            if only is None or name.endswith(only.removesuffix("s")):
+                _run(
+                    "lab/run.py",
+                    "--server",
+                    arguments.server,
+                    "--",
+                    *command,
+                    "--out",
+                    f"evidence/{name}.json",
+                )
+        return
     if only != "manifests":
         for server, command, path in RECORDINGS:
             _run("lab/run.py", "--server", server, "--", *command, "--out", path)

@@ -11,6 +11,9 @@ MODEL = "smolvlm"
 WEIGHTS_FILE, PROJECTOR_FILE = f"{MODEL}.gguf", "mmproj.gguf"
 # An image is scaled to this and cut into tiles of 512 pixels, each of which takes seconds on a CPU.
 _LONGEST_EDGE = 512
+_END = "<end_of_utterance>"
+_ROLE = '{{ if eq .Role "user" }}User{{ else if eq .Role "assistant" }}Assistant{{ else }}System{{ end }}'
+_TEMPLATE = "<|im_start|>{{ range .Messages }}" + _ROLE + ": {{ .Content }}" + _END + "\n{{ end }}Assistant:"
 
 
 def gguf_folder() -> Path:
@@ -43,9 +46,10 @@ def gguf_folder() -> Path:
 
 
 def ollama_store(builder: programs.Program) -> Path:
-    files, template = gguf_folder(), (models.TEMPLATES / f"{MODEL}.Modelfile").read_text()
-    modelfile = f'FROM "{files / WEIGHTS_FILE}"\nFROM "{files / PROJECTOR_FILE}"\n{template}'
+    folder = gguf_folder()
+    files = {name: folder / name for name in (WEIGHTS_FILE, PROJECTOR_FILE)}
+    recipe = {"model": MODEL, "template": _TEMPLATE, "parameters": {"stop": [_END], "num_thread": 1}}
     return cache.folder(
-        models.entry("vision-store", builder.build, files.name, template),
-        lambda draft: models.create(builder, draft, {MODEL: modelfile}),
+        models.entry("vision-store", builder.build, folder.name, recipe),
+        lambda draft: models.create_from_files(builder, draft, files, **recipe),
     )

@@ -8,6 +8,7 @@ import sys
 import tempfile
 import threading
 import unittest
+import venv
 from contextlib import redirect_stderr
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
@@ -82,3 +83,20 @@ class FirstRunTest(unittest.TestCase):
         )
         self.assertEqual((lab.returncode, lab.stdout), (1, ""))
         self.assertRegex(lab.stderr, r"\Alab: .*ollama\.com/download.*micromamba.*\n\Z")
+
+    def test_a_server_that_the_user_has_not_installed_is_named_and_not_installed(self) -> None:
+        empty = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        venv.create(empty / "bare")
+        for python in (empty / "bare/bin/python", empty / "missing"):
+            lab = subprocess.run(
+                [sys.executable, RUN, "--server", "vllm", "--", sys.executable, "--version"],
+                env={
+                    **os.environ,
+                    "ADAPTER_LAB_PYTHON": str(python),
+                    "ADAPTER_LAB_CACHE": str(empty / "cache"),
+                },
+                capture_output=True,
+                text=True,
+            )
+            self.assertEqual((lab.returncode, lab.stdout, (empty / "cache").exists()), (1, "", False))
+            self.assertRegex(lab.stderr, r"\Alab: found no vllm: .*ADAPTER_LAB_PYTHON.*\n\Z")

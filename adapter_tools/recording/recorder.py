@@ -12,7 +12,7 @@ from weakref import WeakSet
 from adapter_wire import __version__
 from adapter_wire.faults import Fault
 from adapter_wire.http.client import HttpTransport
-from adapter_wire.profiles import HOSTS
+from adapter_wire.profiles import hosted_at
 from adapter_wire.transport import HttpRequest, Transport
 from adapters import AdapterError
 
@@ -92,7 +92,7 @@ class Recorder:
             (calls if is_call else lookups).append(entry)
         environment = {"python": platform.python_version(), "platform": platform.system()}
         # No look-up shows a server that is known by its host, and a replay has another host.
-        if hosted := {HOSTS[each.host].name for each in addresses if each.host in HOSTS}:
+        if hosted := {profile.name for each in addresses if (profile := hosted_at(each.host))}:
             environment["server"] = min(hosted)
         environment |= {"adapter_version": __version__} | self.environment
         return self._store.save(environment, calls, without_repeats(lookups))

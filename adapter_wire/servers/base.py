@@ -84,6 +84,16 @@ class Signs:
     def document(self, path: str, root: str | None = None) -> Plan[Any]:
         return document_of((yield from self.response(path, root)))
 
+    def owners(self) -> Plan[set[str]]:
+        """Whom its models are listed as owned by, which for many servers is their own name."""
+        entries = items_of(dig((yield from self.document("/v1/models")), "data"))
+        return {str(dig(entry, "owned_by")) for entry in entries}
+
+    def follow_up(self, path: str) -> Plan[Any]:
+        """A document that is asked for only after a hint. A server that fails on it just does not have it."""
+        response = yield self.site.request(self.site.root + path, subject="identity")
+        return None if response.status == 500 else document_of(response)
+
     def version(self, root: str | None = None) -> Plan[str]:
         return text_of(dig((yield from self.document("/api/version", root)), "version")) or ""
 
@@ -169,6 +179,9 @@ class Backend:
             return "/api/embed", {"model": model, "input": texts, "truncate": may_cut}
         return "/v1/embeddings", {"model": model, "input": texts, "encoding_format": "base64"}
 
+    def amend(self, body: dict[str, Any], api: str, settings: Settings, info: ModelInfo) -> None:
+        """Respell, in the body that the format wrote, what this server takes in a way of its own."""
+
     def reword(self, fault: Fault, profile: Profile, api: str, model: str) -> None:
         """Correct a failure's reason and advice by what is known of this server."""
         if fault.status == 404 and not fault.raw and profile.empty_404_is_missing_model:
@@ -179,6 +192,16 @@ class Backend:
     def may_be_upgraded(self, profile: Profile) -> bool:
         """Whether a failure may have moved the user to upgrade it, so that its version is asked again."""
         return False
+
+
+def models_by_name(listing: Any) -> dict[str, Any]:
+    """The entries of /v1/models, under each name that they answer to."""
+    return {
+        name: entry
+        for entry in items_of(dig(listing, "data"))
+        for name in (dig(entry, "id"), *items_of(dig(entry, "aliases")))
+        if type(name) is str
+    }
 
 
 def check_fit(input_tokens: int | None, output_tokens: int | None, window: int) -> None:

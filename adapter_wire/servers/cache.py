@@ -7,9 +7,9 @@ from typing import NamedTuple
 from ..driver import Plan
 from ..faults import Fault, kind_of
 from ..features import ModelInfo, Settings
-from ..profiles import GENERIC, HOSTS, PROFILES, Profile, checked_profile
+from ..profiles import GENERIC, PROFILES, Profile, checked_profile, hosted_at
 from .base import CachedModel, Guard, Identity, is_recent, now
-from .identify import BACKENDS, ask_identity, backend_of
+from .identify import BACKENDS, as_recorded, ask_identity, backend_of
 from .site import Site
 
 _MOST_MODELS = 256
@@ -30,12 +30,13 @@ class ServerCache:
         if isinstance(named, Profile):
             self._named: Profile | None = checked_profile(named, BACKENDS)
         elif named == "auto":
-            self._named = HOSTS.get(site.address.host)
+            self._named = hosted_at(site.address.host)
         elif isinstance(named, str) and named in PROFILES:
             self._named = PROFILES[named]
         else:
             raise ValueError(f"server: expected auto or one of {', '.join(PROFILES)}, not {named!r}")
         self.site = site
+        self._is_auto = named == "auto"
         #: None until the server has said what it is.
         self.identity = Identity(self._named) if self._named else None
         #: A proxy that is starting up looks generic too, so that answer is kept only once a call has worked.
@@ -45,7 +46,7 @@ class ServerCache:
 
     def __reduce__(self) -> tuple[object, ...]:
         """A copy remembers nothing: its clock, in another process, may be another one."""
-        return ServerCache, (self.site, self._named or "auto")
+        return ServerCache, (self.site, "auto" if self._is_auto else self._named)
 
     @property
     def profile(self) -> Profile:
@@ -59,6 +60,8 @@ class ServerCache:
         if identity is None or (is_dated and now() - self._identified_at >= _IDENTITY_SECONDS):
             identity = self.identity = yield from ask_identity(self.site)
             self._identified_at = now()
+        if identity.profile.was_generic and self._is_auto and self.site.feedback.replayable:
+            identity = self.identity = yield from as_recorded(self.site, identity)
         return identity
 
     def last_known(self, model: str) -> CachedModel | None:
@@ -98,7 +101,7 @@ class ServerCache:
     def describe(self, model: str) -> Plan[Description]:
         """Like `load`, but everything is asked afresh, and a missing model raises."""
         named = self._named
-        if named is None or named.lookups:
+        if named is None or (named.lookups and not named.hosts):
             identity = yield from ask_identity(self.site)
             self.identity = Identity(named or identity.profile, identity.version)
         self._models.pop(model, None)

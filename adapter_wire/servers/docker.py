@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+from ..apis import NATIVE
 from ..driver import Plan
+from ..features import ModelInfo, Settings
 from ..json_text import dump_json
 from ..profiles import DOCKER
 from ..transport import HttpResponse
@@ -23,3 +27,7 @@ class DockerModelRunner(Backend):
 
     def sign_replies(self, version: str) -> dict[str, HttpResponse]:
         return {"/api/version": HttpResponse(200, {}, dump_json({"version": _VERSION}).encode())}
+
+    def amend(self, body: dict[str, Any], api: str, settings: Settings, info: ModelInfo) -> None:
+        if api == NATIVE:  # any value would replace the model's stored settings, for every client
+            body.pop("think", None)

@@ -11,13 +11,13 @@ from urllib.parse import quote
 from ..apis import ANTHROPIC, OPENAI
 from ..driver import Plan, ready
 from ..faults import Fault
-from ..features import Feature, ModelInfo
+from ..features import Feature, ModelInfo, Settings
 from ..json_text import dig, dump_json, items_of, positive, text_of
 from ..messages import Message, Tool
 from ..profiles import LLAMA_CPP, Profile
 from ..reply import Reply
 from ..transport import HttpResponse
-from .base import Backend, Guard, Identity, Signs, TokenCount, check_fit
+from .base import Backend, Guard, Identity, Signs, TokenCount, check_fit, models_by_name
 from .prompts import openai_prompt
 from .site import Site, document_of
 from .templates import check_template
@@ -90,7 +90,7 @@ class LlamaCpp(Backend):
         return {"/api/version": HttpResponse(404, {"server": "llama.cpp"}, b"")}
 
     def describe(self, site: Site, model: str, before: ModelInfo | None) -> Plan[ModelInfo]:
-        entries = _by_name((yield from site.look_up("/v1/models")))
+        entries = models_by_name((yield from site.look_up("/v1/models")))
         if entries and model not in entries:
             raise Fault(
                 "model_not_found", f"llama-server does not serve {model!r}; it has {', '.join(entries)}"
@@ -101,7 +101,7 @@ class LlamaCpp(Backend):
             if not dig(
                 entries.get(model), "meta"
             ):  # it is listed only once the model is loaded, as it now is
-                entries = _by_name((yield from site.look_up("/v1/models")))
+                entries = models_by_name((yield from site.look_up("/v1/models")))
         template, meta = text_of(dig(props, "chat_template")), dig(entries.get(model), "meta")
         thinks = template and any(mark in template.lower() for mark in _THINKING_MARKS)
         supports = {
@@ -110,7 +110,13 @@ class LlamaCpp(Backend):
             Feature.THINK: thinks,
             Feature.THINK_LEVEL: thinks,  # as a budget, which the server enforces for any template
         }
+        # Newer builds give an effort to the template, and read WebP with their video decoder.
+        efforts = items_of(dig(props, "chat_template_caps", "reasoning_effort_levels"))
+        levels = tuple(level for level in efforts if type(level) is str and level != "none")
+        lifted = {Feature.THINK_LEVEL: levels, Feature.IMAGES_WEBP: dig(props, "modalities", "video")}
         return ModelInfo(
+            think_levels=levels,
+            exempt=tuple(feature for feature, sign in lifted.items() if sign),
             exists=True if entries else None,
             digest=_fingerprint(text_of(dig(props, "model_path")), meta, template),
             supports={feature: able for feature, able in supports.items() if type(able) is bool},
@@ -120,22 +126,24 @@ class LlamaCpp(Backend):
             server_version=site.label(dig(props, "build_info")),
         )
 
+    def amend(self, body: dict[str, Any], api: str, settings: Settings, info: ModelInfo) -> None:
+        if settings.think is True and info.think_levels:  # the template may reject the usual one
+            body.pop("reasoning_effort", None)
+
     def reword(self, fault: Fault, profile: Profile, api: str, model: str) -> None:
         super().reword(fault, profile, api, model)
         if "too large to process" in fault.message or "larger than the max context size" in fault.message:
             fault.reason = "context_overflow"
+        elif (
+            "Context size has been exceeded" in fault.message
+        ):  # a prompt too long on its own is refused at once
+            fault.reason, fault.prompt_tokens, fault.context_tokens = "unavailable", None, None
+            fault.advice = (
+                "the context is shared, and other requests filled it; try again, or send fewer at once"
+            )
         elif "does not support embeddings" in fault.message or "Pooling type 'none'" in fault.message:
             fault.reason, fault.feature = "unsupported", "embed"
             fault.advice = "start llama-server with an embedding model and --embeddings"
-
-
-def _by_name(listing: Any) -> dict[str, Any]:
-    return {
-        name: entry
-        for entry in items_of(dig(listing, "data"))
-        for name in (dig(entry, "id"), *items_of(dig(entry, "aliases")))
-        if type(name) is str
-    }
 
 
 def _fingerprint(path: str | None, meta: Any, template: str | None) -> str | None:

@@ -26,9 +26,10 @@ CASES = {
     "temperature.over_1": {"temperature": 1.001},
     "stop.4": {"stop": list("abcd")},
     "stop.5": {"stop": list("abcde")},
-    "think.on": {"think": True, "max_tokens": 1025},
-    "think.small": {"think": True, "max_tokens": 1024},
-    "think.level": {"think": "low", "max_tokens": 1025},
+    "temperature.with_think": {"think": True, "max_tokens": 1025, "temperature": 0.5},
+    "think.on": {"think": True, "max_tokens": 1025, "temperature": None},
+    "think.small": {"think": True, "max_tokens": 1024, "temperature": None},
+    "think.level": {"think": "low", "max_tokens": 1025, "temperature": None},
     "images": {"messages": [Message("user", "Hi", images=(PNG,))]},
     "tools": {"tools": [WEATHER]},
     "tool_choice.none": {"tools": [WEATHER], "tool_choice": "none"},
@@ -42,6 +43,8 @@ BY_FORMAT = {
     OPENAI: "context_tokens keep_alive",
     ANTHROPIC: "context_tokens keep_alive seed",
 }
+_THINK = "think.on think.small think.level"
+_HOT = "temperature.with_think"
 _LLAMA = {
     OPENAI: "tool_choice.name schema.tools think.level",
     ANTHROPIC: "tool_choice.name schema.tools schema",
@@ -59,12 +62,21 @@ BY_SERVER = {
         ANTHROPIC: "schema.tools tool_choice.required tool_choice.name schema think.level",
     },
     "llama.cpp": _LLAMA | {NATIVE: "schema.tools"},
-    "docker-model-runner": _LLAMA | {NATIVE: "schema schema.tools think.level context_tokens keep_alive"},
-    "openai": {OPENAI: "stop.5"},
+    "docker-model-runner": _LLAMA
+    | {NATIVE: f"schema schema.tools {_THINK} {_HOT} context_tokens keep_alive"},
+    "vllm": dict.fromkeys(FORMATS, "schema.tools"),
+    "litellm": {},
+    "llama-cpp-python": {OPENAI: "schema.tools think.level"},
+    "transformers": {OPENAI: "schema schema.tools think.level tool_choice.required tool_choice.name"},
+    "sglang": {NATIVE: " ".join(CASES)},
+    "openai": {NATIVE: _HOT, OPENAI: f"stop.5 {_HOT}", ANTHROPIC: _HOT},
+    "azure-openai": {OPENAI: "stop.5"},
     "anthropic": {
-        OPENAI: "temperature.over_1 seed schema schema.tools think.on think.small think.level",
-        ANTHROPIC: "temperature.over_1 think.small",
+        OPENAI: f"temperature.over_1 seed schema schema.tools {_THINK} {_HOT}",
+        ANTHROPIC: f"temperature.over_1 think.small {_HOT}",
     },
+    "deepseek": {NATIVE: _HOT, OPENAI: f"schema schema.tools {_HOT}", ANTHROPIC: _HOT},
+    "openrouter": {},
 }
 
 
@@ -75,7 +87,10 @@ def request_with(settings):
 class RefusalRules(Rules):
     def assert_refused(self, case, function, *args):
         error = self.assert_fails("unsupported/unsupported", function, *args)
-        self.assertEqual((error.feature, error.status), (case.partition(".")[0], None))
+        self.assertEqual(error.status, None)
+        # A whole format, or the thinking beside a temperature, is refused under its own name.
+        others = ("chat", "think") if case == _HOT else ("chat",)
+        self.assertIn(error.feature, (case.partition(".")[0], *others))
 
     def test_each_server_and_format_refuses_exactly_what_it_would_not_obey(self):
         for server in PROFILES:

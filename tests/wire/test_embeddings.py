@@ -190,4 +190,4 @@ class OnAnyServer(ScriptedCase):
     def test_a_service_without_them_is_refused(self):
         server = ScriptedServer()
         self.failure("unsupported", server.adapter(ANTHROPIC, server="anthropic").embed, MODEL, "a")
-        self.assertEqual(server.requests, [])
+        self.assertEqual(server.sent(), [f"/v1/models/{MODEL}"])

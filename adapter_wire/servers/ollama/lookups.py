@@ -59,6 +59,7 @@ def describe(site: Site, model: str, before: ModelInfo | None) -> Plan[ModelInfo
         exists=True,
         supports=supports,
         think_levels=levels,
+        exempt=() if dig(shown, "projector_info") else (Feature.IMAGES_WEBP,),  # its own engine reads WebP
         trained_context=trained,
         context=trained if is_mlx else positive(context and int(context[1])),
         least_context=_LEAST_VISION_WINDOW if supports.get(Feature.IMAGES) else 0,

@@ -389,11 +389,11 @@ class Profiles(ScriptedCase):
         own, compatible = (
             server.adapter(api, "https://api.anthropic.com", allow_remote=True) for api in (ANTHROPIC, OPENAI)
         )
-        self.assert_refused(own, temperature=1.5, think=True, seed=1)
+        self.assert_refused(own, temperature=1.5, seed=1)
         self.assert_refused(compatible, temperature=1.5, think=True, seed=1, schema=SCHEMA)
-        own.complete(MODEL, replace(HELLO, think=True, max_tokens=2000))
+        own.complete(MODEL, replace(HELLO, think=True, max_tokens=2000, temperature=None))
         self.assertNotIn("top_p", server.last_chat())
-        self.assertEqual(server.sent(), ["chat"])
+        self.assertEqual(set(server.sent()), {f"/v1/models/{MODEL}", "chat"})
 
     def test_an_older_ollama_gets_the_thinking_switch_that_it_takes(self):
         for version, think, effort in (
