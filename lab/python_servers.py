@@ -40,6 +40,7 @@ _VLLM_SETTINGS = {
     "GLOO_SOCKET_IFNAME": "lo",
     "VLLM_CPU_KVCACHE_SPACE": "1",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    "VLLM_ALLOW_LONG_MAX_MODEL_LEN": "1",  # minilm has 512 positions, though its settings say 256
     "TORCH_COMPILE_DISABLE": "1",
 }
 VLLM_FLAGS = (

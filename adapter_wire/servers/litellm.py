@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from ..driver import Plan
@@ -26,7 +27,9 @@ class LiteLlm(Backend):
             return None
         if (yield from signs.follow_up("/health/liveliness")) != "I'm alive!":
             return None
-        version = dig((yield from signs.follow_up("/health/readiness/details")), "litellm_version")
+        version = None
+        with suppress(Fault):  # this fails while its database is down, though calls may work
+            version = dig((yield from signs.follow_up("/health/readiness/details")), "litellm_version")
         return Identity(LITELLM, signs.site.label(version))
 
     def embedding_request(

@@ -10,6 +10,7 @@ from lab.python_servers import BY_GENERATE, BY_V1
 from tests.support.live import (
     CALLER,
     LAB,
+    NEARLY_FULL,
     PLAIN,
     QUESTION,
     SMALL,
@@ -17,6 +18,7 @@ from tests.support.live import (
     URL,
     WAYS,
     WEATHER,
+    WINDOW,
     LiveCase,
     cats,
 )
@@ -62,8 +64,8 @@ class ThroughLiteLlm(LiveCase):
     def test_a_prompt_cut_to_a_fraction_is_an_error_and_one_cut_a_little_is_unchecked(self):
         with self.fails("context_overflow"):
             self.proxied().complete(SMALL, ChatRequest(cats(3000), 2))
-        reply = self.proxied().complete(SMALL, ChatRequest(f"{cats(300)}. {QUESTION}", 2))
-        self.assertLess(reply.input_tokens, 300)
+        reply = self.proxied().complete(SMALL, ChatRequest(cats(60) + NEARLY_FULL, 2))
+        self.assertLessEqual(reply.input_tokens, WINDOW)
         self.assertIn("context_overflow", reply.evidence.unchecked)
 
     def read_while_killed(self, model):

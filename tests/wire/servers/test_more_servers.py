@@ -102,6 +102,11 @@ class Scripted(ScriptedCase):
             self.assertEqual(server.adapter().server(), "generic")
             self.assertEqual(server.paths, ["/api/version", "/v1/models", *more])
 
+    def test_litellm_is_known_while_it_cannot_give_its_version(self):
+        health = {"/health/liveliness": "I'm alive!", "/health/readiness/details": scripted(503, b"")}
+        found = ScriptedServer(listing(created=1677610602) | health).adapter().complete("m", ASK).evidence
+        self.assertEqual((found.server, found.server_version), ("litellm", None))
+
     def test_vllm_gives_the_largest_limit_that_fits_or_says_that_the_prompt_does_not(self):
         for counted, advice in (
             ({"count": 600}, "the prompt fits.*set max_tokens to 936 or less$"),
