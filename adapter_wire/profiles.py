@@ -1,4 +1,4 @@
-"""What each server does differently, as data. docs/servers.md gives the evidence for every entry."""
+"""What each server does differently, as data. docs/contributing/servers.md describes it in words."""
 
 from __future__ import annotations
 

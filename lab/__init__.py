@@ -1,4 +1,4 @@
-"""Real servers and small real models for tests and recordings. See docs/lab.md."""
+"""Real servers and small real models for tests and recordings. See docs/contributing/lab.md."""
 
 import sys
 

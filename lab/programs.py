@@ -65,7 +65,8 @@ def users_python(package: str) -> str:
     finds = "import importlib.util, sys; sys.exit(not importlib.util.find_spec(sys.argv[1]))"
     if not os.path.isfile(python) or subprocess.run([python, "-I", "-c", finds, package]).returncode:
         raise LabError(
-            f"found no {package}: install it, and set ADAPTER_LAB_PYTHON to that Python (docs/lab.md)"
+            f"found no {package}: install it, and set ADAPTER_LAB_PYTHON to that Python "
+            "(docs/contributing/lab.md)"
         )
     return python
 

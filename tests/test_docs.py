@@ -63,6 +63,15 @@ class Manual(unittest.TestCase):
         self.assertIn("docs/errors.md", named)
         self.assertEqual([name for name in named if not (ROOT / name).exists()], [])
 
+    def test_a_snippet_that_is_left_to_another_test_is_on_a_page_that_it_reads(self):
+        for page in PAGES:
+            marked = [each.run_by for each in snippets(page) if each.run_by]
+            self.assertEqual(len(marked), page.read_text("utf-8").count("<!-- run by"), page)
+            for runner in {re.split("[ ,;:]", mark)[0] for mark in marked} - {"hand"}:
+                with self.subTest(page=page.name, runner=runner):
+                    source = (ROOT / runner).read_text("utf-8")
+                    self.assertTrue(page.name in source or not runner.endswith(".py"))
+
     def test_every_snippet_says_what_language_it_is_in(self):
         """One that does not would be passed over by the test that runs them."""
         known = ("python", "sh", "console", "text", "json", "yaml")
