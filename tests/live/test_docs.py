@@ -35,7 +35,8 @@ def without_dates(text):
 class Docs(unittest.TestCase):
     def begin_in_a_fresh_copy(self):
         home = Path(self.enterContext(tempfile.TemporaryDirectory()))
-        self.folder = shutil.copytree(ROOT, home / "project", ignore=shutil.ignore_patterns(".*"))
+        hidden = {path.name for path in ROOT.glob(".*")} - {".ci"}
+        self.folder = shutil.copytree(ROOT, home / "project", ignore=shutil.ignore_patterns(*hidden))
         for name, script in COMMANDS.items():
             (home / name).write_text(f'#!/bin/sh\nexec "{sys.executable}" "{self.folder / script}" "$@"\n')
             (home / name).chmod(0o755)
