@@ -62,7 +62,7 @@ from adapter_wire.servers.identify import backend_of
 from adapter_wire.servers.ollama.prompt import native_prompt
 from adapter_wire.servers.prompts import function_tools, openai_turn
 from adapter_wire.servers.site import Site
-from adapter_wire.shapes import SIGNATURE_FIELDS, THINKING_FIELDS, SdkObject
+from adapter_wire.shapes import SIGNATURE_FIELDS, THINKING_FIELDS, SdkObject, read_tool_choice
 from adapter_wire.streams import AsyncStream, Stream
 from adapter_wire.transport import HttpResponse, Transport
 
@@ -139,10 +139,10 @@ class ChatRequest(Generic[Data]):
     frequency_penalty: float | None = None
     repeat_penalty: float | None = None
     logprobs: int | None = None
-    stop: str | Sequence[str] = ()
+    stop: str | Sequence[str] | None = ()
     think: Think = False
-    tools: Sequence[Tool | Callable[..., object] | Mapping[str, Any] | SdkObject] = ()
-    tool_choice: str = "auto"
+    tools: Sequence[Tool | Callable[..., object] | Mapping[str, Any] | SdkObject] | None = ()
+    tool_choice: str | Mapping[str, Any] | None = "auto"
     schema: type[Data] | TypeAdapter[Data] | TypeExpression | dict[str, Any] | None = None
     keep_alive: float | str | None = None
     allow_truncation: bool = False
@@ -304,7 +304,8 @@ def validate(request: ChatRequest[Any]) -> CheckedRequest:
         raise ValueError(f"request: expected a ChatRequest, not {type(request).__name__}")
     _check_settings(request)
     messages, stop = checked_messages(request.messages), _check_stop(request.stop)
-    tools = _check_tools(request.tools, request.tool_choice)
+    choice = read_tool_choice(request.tool_choice)
+    tools = _check_tools(() if request.tools is None else request.tools, choice)
     schema = None if request.schema is None else _check_schema("schema", request.schema)
     if request.extra is not None:
         check_object("extra", request.extra)
@@ -323,9 +324,9 @@ def validate(request: ChatRequest[Any]) -> CheckedRequest:
         seed=request.seed,
         stop=stop,
         think=request.think,
-        tools=() if request.tool_choice == "none" else tools,
-        withheld_tools=tools if request.tool_choice == "none" else (),
-        tool_choice=request.tool_choice,
+        tools=() if choice == "none" else tools,
+        withheld_tools=tools if choice == "none" else (),
+        tool_choice=choice,
         schema=schema,
         context_tokens=request.context_tokens,
         keep_alive=request.keep_alive,
@@ -352,7 +353,7 @@ def _check_settings(request: ChatRequest[Any]) -> None:
 
 
 def _check_stop(given: Any) -> tuple[str, ...]:
-    if given == ():
+    if given is None or given == ():
         return ()
     if isinstance(given, str):
         given = (given,)
@@ -383,9 +384,7 @@ def _check_tools(given: Sequence[object], choice: str) -> Sequence[Tool]:
         if tool.function is None:  # a function's own types judge its calls
             _check_schema(f"tools: {tool.name}", tool.parameters)
         names.add(tool.name)
-    if choice not in ("auto", "none") and not (
-        names and isinstance(choice, str) and choice in {"required", *names}
-    ):
+    if choice not in ("auto", "none") and not (names and choice in {"required", *names}):
         raise ValueError(f"tool_choice: {choice!r} is not auto, none, or a choice among the tools given")
     return tools
 
@@ -613,7 +612,7 @@ class Adapter:
     carries: ClassVar[frozenset[str]]
     #: How a stream is framed: "sse" or "ndjson".
     framing: ClassVar[str] = "sse"
-    #: Raised whenever the same request or reply would be mapped differently.
+    #: Raised whenever a change to the mapping would make recorded traffic mean something else.
     mapping_version: ClassVar[int] = 1
     models_path: ClassVar[str] = "/v1/models"
 
@@ -819,12 +818,11 @@ class Adapter:
         try:
             errand.started = monotonic()
             answered = yield from plan
-        except Fault as fault:
-            error = self._error(
-                fault, errand.path, errand.model, errand.reply, errand.history, errand.profile
-            )
-            ending = "left" if isinstance(fault, LeftEarly) else f"{error.kind}/{error.reason}"
-            outcome = errand.outcome(ending)
+        except (Fault, LeftEarly) as caught:
+            fault = caught if isinstance(caught, Fault) else None
+            told = fault or Fault("incomplete", "the stream was closed before its end")
+            error = self._error(told, errand.path, errand.model, errand.reply, errand.history, errand.profile)
+            outcome = errand.outcome(f"{error.kind}/{error.reason}" if fault else "left")
             errand.failed(fault, error)
         except BaseException as other:
             error = other
@@ -1183,8 +1181,14 @@ class AnthropicCompatibleAdapter(Adapter):
 
     def _blocks(self, message: Message, dialect: Dialect) -> list[dict[str, Any]]:
         blocks = blocks_in(message.state)
-        if message.thinking and dialect.thinking_field and all("slot" in block for block in blocks):
-            blocks = [{"type": "thinking", "thinking": message.thinking}, *blocks]
+        others = [block for block in blocks if block.get("type") != "thinking"]
+        # A server that takes unsigned thinking may read only the last block of it.
+        if (
+            message.thinking
+            and dialect.thinking_field
+            and (len(blocks) - len(others) > 1 or all("slot" in block for block in blocks))
+        ):
+            blocks = [{"type": "thinking", "thinking": message.thinking}, *others]
         sources = [
             {"type": "base64", "media_type": media_type(i), "data": to_base64(i)} for i in message.images
         ]

@@ -11,9 +11,8 @@ from .apis import ANTHROPIC
 from .conversation import refuse_foreign_blocks
 from .decoder import Readers, StreamDecoder, decode_response
 from .driver import Plan
-from .faults import Fault, LeftEarly
+from .faults import Fault
 from .features import UNKNOWN_MODEL, Feature, Offer, Settings, refused
-from .json_text import dump_json
 from .messages import Message
 from .observers import Operation, Outcome
 from .profiles import Dialect, Profile
@@ -95,10 +94,10 @@ class Errand:
     def outcome(self, ending: str) -> Outcome:
         return Outcome(ending, self.evidence(), self.reply.model, *self.reply.token_counts())
 
-    def failed(self, fault: Fault, error: Exception) -> None:
-        """Tell the transport, and forget whatever the failure casts doubt on."""
+    def failed(self, fault: Fault | None, error: Exception) -> None:
+        """Tell the transport, and forget whatever the fault casts doubt on. A caller who left has none."""
         self.server.site.feedback.call_failed(self.api, self.model, self.sent, error)
-        if not isinstance(fault, LeftEarly):
+        if fault is not None:
             self.server.forget(self.model, fault)
 
 
@@ -133,10 +132,9 @@ class Call(Errand, Generic[S]):
             reply.cutter = StopCutter(settings.stop)
         try:
             yield from guard.admit()
-            yield from self._exchange(body)
+            yield from self._exchange(guard.encode(body))
             self.check_model()
             yield from guard.confirm(reply)
-            self.cached = guard.cached  # it may have found the model replaced
             settle(cached.profile, settings, reply, offer)
             check_input_count(settings, reply)
         except Fault as fault:
@@ -203,12 +201,12 @@ class Call(Errand, Generic[S]):
     def one_token_body(self, sent: S) -> dict[str, Any]:
         return self.write(sent._replace(max_tokens=1, logprobs=None))
 
-    def _exchange(self, body: Mapping[str, Any]) -> Plan[None]:
+    def _exchange(self, body: bytes) -> Plan[None]:
         stream = self.decoder is not None
         self.sent = self.server.site.call(
             self.api,
             self.path,
-            dump_json(body).encode(),
+            body,
             stream=stream,
             reuse=not (stream and self.profile.closes_after_stream),
         )

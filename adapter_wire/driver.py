@@ -116,7 +116,9 @@ class Driver:
                 if request.purpose == "call":
                     deadline, has_called = monotonic() + renewal if has_called else deadline, True
                 try:
-                    outcome = (self._share if _is_shared(request) else self._fetch)(request, deadline)
+                    outcome = (self._share if request.purpose == "look-up" else self._fetch)(
+                        request, deadline
+                    )
                 except BaseException as error:  # the plan hears of an interruption too
                     outcome = error
         except StopIteration as stop:
@@ -132,7 +134,9 @@ class Driver:
                 if request.purpose == "call":
                     deadline, has_called = monotonic() + renewal if has_called else deadline, True
                 try:
-                    outcome = await (self._ashare if _is_shared(request) else self._afetch)(request, deadline)
+                    outcome = await (self._ashare if request.purpose == "look-up" else self._afetch)(
+                        request, deadline
+                    )
                 except BaseException as error:
                     outcome = error
         except StopIteration as stop:
@@ -187,8 +191,3 @@ def _resume(plan: Plan[T], outcome: _Outcome) -> HttpRequest:
     if outcome is None:
         return next(plan)
     return plan.throw(outcome) if isinstance(outcome, BaseException) else plan.send(outcome)
-
-
-def _is_shared(request: HttpRequest) -> bool:
-    """An answer that depends on the call that it serves is never shared."""
-    return request.purpose == "look-up" and not request.subject

@@ -6,6 +6,7 @@ from array import array
 from collections.abc import Iterable, Iterator, Sequence
 
 from .call import Errand
+from .checks import is_blank
 from .driver import Plan
 from .faults import Fault
 from .features import Feature, refused
@@ -32,7 +33,7 @@ def checked_texts(given: object) -> list[str]:
     for index, text in enumerate(texts):
         if not isinstance(text, str):
             raise ValueError(f"texts[{index}]: expected a string, not {type(text).__name__}")
-        if not text or text.isspace():
+        if is_blank(text):
             raise ValueError(f"texts[{index}]: the text is blank")
         try:
             _size(text)
@@ -57,6 +58,7 @@ class Embed(Errand):
         self._dimensions = dimensions
         self._allow_truncation = allow_truncation
         self._batch_size = batch_size
+        self._refuses_long_texts = False
         self.vectors: list[array[float]] = []
 
     def operation(self) -> Operation:
@@ -68,7 +70,8 @@ class Embed(Errand):
         offer = profile.offer(self.api, (), self.model, info)
         for feature in (Feature.EMBED, Feature.DIMENSIONS) if self._dimensions else (Feature.EMBED,):
             if why := offer.refusal(feature):
-                raise refused(feature, why)
+                raise refused(feature.field, why)
+        self._refuses_long_texts = bool(profile.obeys and info.exists and not info.remote)
         counts = []
         for texts in _batches(self._texts, self._batch_size):
             try:
@@ -82,8 +85,14 @@ class Embed(Errand):
                 raise
             self._keep(batch)
             counts.append(batch.input_tokens or 0)
+        if len(counts) > 1 and info.digest and (yield from self.look_up()).info.digest != info.digest:
+            raise Fault(
+                "model_not_found",
+                f"{self.model} was replaced while it embedded these texts",
+                advice="embed them again",
+            )
         self.reply.set_counts(input=sum(counts) if all(counts) else None)
-        is_whole = profile.obeys and info.exists and not info.remote and not self._allow_truncation
+        is_whole = self._refuses_long_texts and not self._allow_truncation
         self.unchecked = (*(() if info.exists else ("model",)), *(() if is_whole else ("context_overflow",)))
 
     def _send(self, texts: Sequence[str], subject: str = "") -> Plan[HttpResponse]:
@@ -107,7 +116,7 @@ class Embed(Errand):
         batch = read_batch(response.body, len(texts))
         if (
             batch.input_tokens
-            and not self._allow_truncation
+            and not (self._allow_truncation or self._refuses_long_texts)
             and (cut := cut_count(batch.input_tokens, texts))
         ):
             cut.status = 200
@@ -140,9 +149,10 @@ class Embed(Errand):
                     return
             fault.index = len(self.vectors) + at
             fault.message = f"texts[{fault.index}] does not fit in the model's context: {fault.message}"
-            fault.context_tokens = fault.context_tokens or (
-                self.cached.info.trained_context if self.cached else None
-            )
+            if self.cached and not fault.context_tokens:
+                fault.context_tokens = (
+                    self.cached.info.configured_window() or self.cached.info.trained_context
+                )
             return
 
 

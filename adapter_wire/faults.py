@@ -78,8 +78,8 @@ class Fault(Exception):
         return self.message
 
 
-class LeftEarly(Fault):
-    """The caller closed a stream, which says nothing about the server."""
+class LeftEarly(Exception):
+    """The caller closed a stream. It is no Fault, so that no plan takes it for one that it can do without."""
 
 
 def kind_of(reason: Reason, status: int | None) -> Kind:

@@ -105,5 +105,6 @@ def tell(
     for observer in observers:
         try:
             getattr(observer, event)(*news)
-        except Exception:  # a broken observer must not cost the caller a reply, or hide an error
+        except Exception as error:  # a broken observer must not cost the caller a reply, or hide an error
+            error.__suppress_context__ = True  # that may be a Fault, not yet cleared of the key
             _LOGGER.exception("%s.%s raised", type(observer).__name__, event)

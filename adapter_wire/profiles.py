@@ -61,8 +61,6 @@ class Profile(NamedTuple):
     #: A setting that its dialects do not refuse is obeyed or rejected, never ignored. That is believed
     #: only on a format that has a dialect, and of a model that the server's look-ups have described.
     obeys: bool | None = None
-    #: It drops the tools of a request to a model that has none, where others reject the request.
-    drops_tools: bool = False
     closes_after_stream: bool = False
     #: A finished reply always has counts, so one without them was broken off.
     always_counts: bool = False
@@ -235,7 +233,6 @@ LLAMA_CPP = Profile(
     lookups="llama.cpp",
     default_top_p=1.0,
     obeys=True,
-    drops_tools=True,
     closes_after_stream=True,
     schema_form="grammar",
     tool_form="grammar",

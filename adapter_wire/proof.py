@@ -7,8 +7,10 @@ from collections.abc import Sequence
 
 from .faults import Fault
 from .features import UNKNOWN_MODEL, Feature, ModelInfo, Offer, Settings
+from .json_text import dig
+from .messages import Message
 from .profiles import Profile
-from .reply import STOP_WORDS, Reply
+from .reply import STOP_WORDS, TOOL_WORDS, Reply
 
 # Ordinary text has 3 to 5 characters a token. Only a count under this share is worth a closer look.
 _SUSPECT_CHARACTERS = 7
@@ -50,9 +52,14 @@ def check_input_count(settings: Settings, reply: Reply) -> None:
         return
     # Some servers leave cached tokens out of the count.
     if fault := cut_count(
-        counted + (reply.cached_tokens or 0), [message.text for message in settings.messages]
+        counted + (reply.cached_tokens or 0), [_kept_text(message) for message in settings.messages]
     ):
         raise fault
+
+
+def _kept_text(message: Message) -> str:
+    """Templates take the thinking out of the assistant's earlier turns."""
+    return message.text.rpartition("</think>")[2] if message.role == "assistant" else message.text
 
 
 def cut_count(counted: int, texts: Sequence[str]) -> Fault | None:
@@ -84,8 +91,17 @@ def unchecked(
         names.append("think")
     if settings.stop and any(stop in text for stop in settings.stop):
         names.append("stop")
-    if settings.logprobs is not None and not reply.logprobs:  # which only a reply with no text may lack
+    if settings.logprobs is not None and _lacks_logprobs(reply):
         names.append("logprobs")
     if settings.extra:
         names.append("extra")
     return tuple(dict.fromkeys(names)) if names else ()
+
+
+def _lacks_logprobs(reply: Reply) -> bool:
+    """Whether some token has no entry. llama-server gives a character of several tokens its last one's."""
+    if not reply.logprobs:
+        return True
+    written, finish = reply.token_counts()[1] or 0, (reply.finish or "").lower()
+    omits_end_token = finish in (*STOP_WORDS, *TOOL_WORDS) and dig(reply.logprobs[-1], "token") != ""
+    return len(reply.logprobs) + omits_end_token < written

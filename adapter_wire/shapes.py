@@ -45,6 +45,8 @@ _TOOL_HINTS = ("strict", "cache_control", "eager_input_streaming", "defer_loadin
 _FOR_MCP_CLIENTS = ("title", "annotations", "icons", "execution", "outputSchema", "output_schema", "_meta")
 _UNSET = ("type", "defs", "$defs", "items", "required", "properties", "description", "enum")
 _TOOL_KEYS = {"type", "name", "description", *_SCHEMA_KEYS, *_TOOL_HINTS, *_FOR_MCP_CLIENTS}
+_CHOICE_TYPES = {"auto": "auto", "none": "none", "any": "required"}
+_CHOICE_WORDS = ("auto", "none", "required")
 
 
 class SdkObject(Protocol):
@@ -309,3 +311,21 @@ def read_tool(given: object) -> Fields:
         "parameters": {"type": "object", "properties": {}} if parameters is None else parameters,
         "state": state or None,
     }
+
+
+def read_tool_choice(given: object) -> str:
+    """ "auto", "none", "required" or a tool's name."""
+    if isinstance(given, str):
+        return given
+    if given is None:
+        return "auto"
+    choice = _mapping(given, "tool_choice")
+    _refuse_others(choice, "tool_choice", ("type", "name", "function"))
+    kind, name = choice.get("type"), _mapping(choice.get("function") or choice, "tool_choice").get("name")
+    if kind in ("function", "tool", None) and isinstance(name, str):
+        if name in _CHOICE_WORDS:
+            raise ValueError(f"tool_choice: a tool named {name!r} cannot be chosen; give it another name")
+        return name
+    if name is None and isinstance(kind, str) and kind in _CHOICE_TYPES:
+        return _CHOICE_TYPES[kind]
+    raise ValueError(f"tool_choice: expected auto, none, required or one tool, not {given!r}")

@@ -46,7 +46,7 @@ class _Stream(Generic[R]):
     def close(self) -> None:
         """Stop generation, by closing the connection."""
         if self._entered:
-            self._fail(LeftEarly("incomplete", "the stream was closed before its end"))
+            self._fail(LeftEarly())
         else:
             self._error = RuntimeError("the stream was closed before it was entered, so nothing was sent")
 

@@ -73,6 +73,8 @@ class HttpRequest(NamedTuple):
     reuse: bool = True
     purpose: Purpose = "look-up"
     feedback: Feedback | None = None
+    #: Equal look-ups are shared only if this is equal too, such as the digest that the answer is about.
+    edition: str | None = None
 
     def __deepcopy__(self, memo: object) -> HttpRequest:
         return self  # it is frozen, and a copy of its feedback would reach no adapter

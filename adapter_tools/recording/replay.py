@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import re
-from contextvars import ContextVar
 from typing import Any, Self
 
 from adapter_wire.faults import Fault
 from adapter_wire.profiles import PROFILES
 from adapter_wire.servers.identify import BACKENDS
 from adapter_wire.transport import HttpRequest, HttpResponse
-from adapters import AdapterError
 
 from .. import wire_file
 from ..canned import CannedResponse, CannedTransport
@@ -26,7 +24,6 @@ _NOT_FOUND: Entry = {"status": 404, "body": ""}
 ORIGIN = "http://127.0.0.1:11434"
 #: What a replayed Ollama calls itself if nobody asked the real one. It gets the newest profile.
 UNRECORDED_VERSION = "0.0.0-unrecorded"
-_UNRECORDED_CHECK: ContextVar[tuple[Replay, Entry] | None] = ContextVar("unrecorded check", default=None)
 
 
 class ReplayMiss(AssertionError):
@@ -56,18 +53,9 @@ class Replay(CannedTransport):
     def respond(self, request: HttpRequest) -> CannedResponse:
         asked = asked_in(request)
         entry = self._index.next_reply(asked) or self._stand_in(request)
-        if request.purpose == "check":
-            _UNRECORDED_CHECK.set((self, asked) if entry is _NOT_FOUND else None)
         if entry is None:
             raise ReplayMiss(explain_miss(self._name, self.recording, asked))
         return response_of(entry)
-
-    def call_failed(self, api: str, model: str, request: HttpRequest | None, error: AdapterError) -> None:
-        """A count may rest on a prompt check. If that is not on the record, the count is a miss."""
-        unrecorded = _UNRECORDED_CHECK.get()
-        _UNRECORDED_CHECK.set(None)
-        if unrecorded and unrecorded[0] is self and error.feature == "count_tokens":
-            raise ReplayMiss(explain_miss(self._name, self.recording, unrecorded[1])) from None
 
     def _stand_in(self, request: HttpRequest) -> Entry | None:
         """An answer to a question of the library's own, which the release that recorded may not have asked.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from math import inf
 from time import monotonic
@@ -12,7 +12,7 @@ from ..apis import NATIVE
 from ..driver import Plan, ready
 from ..faults import Fault
 from ..features import UNKNOWN_MODEL, ModelInfo, Settings, refused
-from ..json_text import dig, items_of, positive, text_of
+from ..json_text import dig, dump_json, items_of, positive, text_of
 from ..profiles import Profile
 from ..reply import Reply
 from ..server_errors import read_error
@@ -55,14 +55,15 @@ class CachedModel:
         self.version = info.server_version or identity.version
         self.info = info
         self.confirmed_at = confirmed_at
-        #: The window that the model last got when nothing set one, and when a window was last seen.
+        #: The window that it got from a load with no options, and one that may have been another caller's.
         self.default_window: int | None = None
+        self.glimpsed_window: int | None = None
         self.window_seen_at = -inf
         #: It is unloaded as soon as it has answered; or the server does not show its window even before.
         self.is_fleeting = False
         self.hides_window = False
-        #: For each shape of conversation that was tried: what its template leaves out, or None.
-        self.left_out: dict[object, str | None] = {}
+        #: For each shape of conversation that was tried: what its template leaves out.
+        self.left_out: dict[object, list[str]] = {}
 
     def expire(self) -> None:
         self.confirmed_at = self.window_seen_at = -inf
@@ -112,6 +113,9 @@ class Guard:
         #: Other request fields that it has cause to doubt.
         self.doubts: list[str] = []
 
+    def encode(self, body: Mapping[str, Any]) -> bytes:
+        return dump_json(body).encode()
+
     def admit(self) -> Plan[None]:
         return ready(None)
 
@@ -154,6 +158,10 @@ class Backend:
     def sign_replies(self, version: str) -> dict[str, HttpResponse]:
         """By path, the answers that it is recognised by, for replaying a recording in which nobody asked."""
         return {}
+
+    def confirm_named(self, site: Site, profile: Profile) -> Plan[Identity]:
+        """The identity of a server whose profile the caller has named."""
+        return ready(Identity(profile))
 
     def profile_at(self, profile: Profile, version: str) -> Profile:
         """Its profile, as it holds for that release."""

@@ -38,7 +38,7 @@ class ServerCache:
         self.site = site
         self._is_auto = named == "auto"
         #: None until the server has said what it is.
-        self.identity = Identity(self._named) if self._named else None
+        self.identity: Identity | None = None
         #: A proxy that is starting up looks generic too, so that answer is kept only once a call has worked.
         self.has_answered = False
         self._identified_at = now()
@@ -52,13 +52,15 @@ class ServerCache:
     def profile(self) -> Profile:
         """The profile as far as it is known now, without asking."""
         identity = self.identity
-        return identity.profile if identity else GENERIC
+        return identity.profile if identity else self._named or GENERIC
 
     def identify(self) -> Plan[Identity]:
         identity = self.identity
-        is_dated = identity and identity.version and not (self._named or self.site.feedback.replayable)
+        is_dated = identity and identity.version and not self.site.feedback.replayable
         if identity is None or (is_dated and now() - self._identified_at >= _IDENTITY_SECONDS):
-            identity = self.identity = yield from ask_identity(self.site)
+            named = self._named
+            asking = backend_of(named).confirm_named(self.site, named) if named else ask_identity(self.site)
+            identity = self.identity = yield from asking
             self._identified_at = now()
         if identity.profile.was_generic and self._is_auto and self.site.feedback.replayable:
             identity = self.identity = yield from as_recorded(self.site, identity)
@@ -100,10 +102,10 @@ class ServerCache:
 
     def describe(self, model: str) -> Plan[Description]:
         """Like `load`, but everything is asked afresh, and a missing model raises."""
-        named = self._named
-        if named is None or (named.lookups and not named.hosts):
-            identity = yield from ask_identity(self.site)
-            self.identity = Identity(named or identity.profile, identity.version)
+        self.identity = None
+        identity, named = (yield from self.identify()), self._named
+        if named and named.lookups and not (named.hosts or identity.version):
+            self.identity = Identity(identity.profile, (yield from ask_identity(self.site)).version)
         self._models.pop(model, None)
         cached = yield from self.load(model)
         if cached.info.exists is False:
@@ -129,6 +131,6 @@ class ServerCache:
 
     def reset_identity(self, surely: bool = False) -> None:
         """Ask again next time what the server is: `surely`, or if that was only ever a guess."""
-        if self._named is None and (surely or (self.profile is GENERIC and not self.has_answered)):
+        if surely or (self.profile is GENERIC and not self.has_answered):
             self.identity, self.has_answered = None, False
             self._models.clear()

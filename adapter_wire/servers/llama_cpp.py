@@ -30,7 +30,7 @@ class _LlamaGuard(Guard):
     """It refuses a long prompt, but under --context-shift it drops the prompt's start while it answers."""
 
     def admit(self) -> Plan[None]:
-        return check_template(self.cached, self.model, self.settings, self._render)
+        return check_template(self, self._render)
 
     def _render(self, turns: Sequence[Message], tools: Sequence[Tool]) -> Plan[str | None]:
         body = openai_prompt(self.model, turns, tools)
@@ -40,7 +40,7 @@ class _LlamaGuard(Guard):
             f"{self.site.root}/apply-template", body, "template check", "check"
         )
         if response.status == 500:  # a template may fail on made-up turns
-            return None
+            return ""
         return text_of(dig(document_of(response), "prompt"))
 
     def confirm(self, reply: Reply) -> Plan[None]:

@@ -23,6 +23,7 @@ class Site:
         self.headers = headers
         self.feedback = Feedback()
         self._endpoint = endpoint
+        self._keys = distinctive_keys(headers)
         # What stands in the place of /v1: a base may have a version of its own, or none.
         is_versioned = endpoint.startswith("/v1/")
         self._v1 = self.chat_path.removesuffix(endpoint[3:]) if is_versioned else f"{self.root}/v1"
@@ -68,14 +69,16 @@ class Site:
     def send(self, api: str, path: str, body: Mapping[str, Any] | None) -> Plan[HttpResponse]:
         return (yield self.request(path, body, purpose="raw")._replace(api=api, reuse=False))
 
-    def look_up(self, path: str, body: object = None, subject: str = "") -> Plan[Any]:
+    def look_up(
+        self, path: str, body: object = None, subject: str = "", edition: str | None = None
+    ) -> Plan[Any]:
         """The JSON at `path` under the root, or None if the server has no such thing. An outage raises."""
-        return document_of((yield self.request(self.root + path, body, subject)))
+        return document_of((yield self.request(self.root + path, body, subject)._replace(edition=edition)))
 
     def label(self, value: object, limit: int = 60) -> str | None:
         """A version or a digest as the server gave it, fit for evidence and for files."""
         text = text_of(value)
-        return (text and one_line(redact(text, distinctive_keys(self.headers)), limit)) or None
+        return (text and one_line(redact(text, self._keys), limit)) or None
 
     def list_models(self, path: str) -> Plan[list[str]]:
         names: dict[str, None] = {}

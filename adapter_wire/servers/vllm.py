@@ -13,6 +13,7 @@ from ..json_text import dig, items_of, positive
 from ..messages import Message, Tool
 from ..profiles import VLLM, Profile
 from ..reply import Reply
+from ..transport import HttpRequest
 from .base import Backend, Guard, Identity, Signs, TokenCount, models_by_name
 from .prompts import openai_prompt
 from .site import Site, document_of
@@ -21,14 +22,16 @@ from .templates import check_template
 
 class _VllmGuard(Guard):
     def admit(self) -> Plan[None]:
-        return check_template(self.cached, self.model, self.settings, self._render)
+        return check_template(self, self._render)
 
     def _render(self, turns: Sequence[Message], tools: Sequence[Tool]) -> Plan[str | None]:
         body = openai_prompt(self.model, turns, tools) | {"return_token_strs": True}
-        pieces = dig((yield from self._tokenize(body, "template check")), "token_strs")
-        return "".join(map(str, items_of(pieces))) or None
+        response = yield self._tokenize(body, "template check")
+        if response.status == 500:  # a template may fail on made-up turns
+            return ""
+        return "".join(map(str, items_of(dig(document_of(response), "token_strs")))) or None
 
-    def _tokenize(self, body: dict[str, Any], subject: str) -> Plan[Any]:
+    def _tokenize(self, body: dict[str, Any], subject: str) -> HttpRequest:
         """This endpoint has no thinking switch, so the template gets what a chat request would give it."""
         variables = dict(body.get("chat_template_kwargs") or {})
         if (think := self.settings.think) is not None:
@@ -36,10 +39,7 @@ class _VllmGuard(Guard):
         if effort := body.get("reasoning_effort"):
             variables["reasoning_effort"] = effort
         body = body | {"chat_template_kwargs": variables}
-        response = yield self.site.request(f"{self.site.root}/tokenize", body, subject, "check")
-        return (
-            None if response.status == 500 else document_of(response)
-        )  # a template may fail on made-up turns
+        return self.site.request(f"{self.site.root}/tokenize", body, subject, "check")
 
     def confirm(self, reply: Reply) -> Plan[None]:
         # Only a field in `extra` can make it cut a prompt.
@@ -56,7 +56,7 @@ class _VllmGuard(Guard):
             request = self.site.request(f"{self.site.chat_path}/count_tokens", body, "token count", "check")
             counted = positive(dig(document_of((yield request)), "input_tokens"))
         else:
-            counted = positive(dig((yield from self._tokenize(body, "token count")), "count"))
+            counted = positive(dig(document_of((yield self._tokenize(body, "token count"))), "count"))
         if not counted:
             return (yield from self.count_by_calling(body, window))
         return TokenCount(counted, window, counted < window if window else None)
@@ -75,9 +75,8 @@ class Vllm(Backend):
         entries = models_by_name((yield from site.look_up("/v1/models")))
         if model not in entries:
             return ModelInfo(exists=False if entries else None)
-        base = entries.get(
-            str(dig(entries[model], "parent")), entries[model]
-        )  # a LoRA has its parent's window
+        # A LoRA has its parent's window.
+        base = entries.get(str(dig(entries[model], "parent")), entries[model])
         return ModelInfo(exists=True, context=positive(dig(base, "max_model_len")))
 
     def reword(self, fault: Fault, profile: Profile, api: str, model: str) -> None:

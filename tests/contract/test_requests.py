@@ -229,10 +229,39 @@ class RequestRules(Rules):
             ([], "required"),
             ([], "weather"),
             ([WEATHER], "clock"),
-            ([WEATHER], None),
-            ([WEATHER], {"name": "weather"}),
         ):
             self.assert_invalid(f"tool_choice: {choice!r} is not", check, tools=tools, tool_choice=choice)
+
+    def test_tool_choice_is_read_as_the_sdks_write_it(self):
+        for given, read in (
+            (None, "auto"),
+            ({"type": "auto"}, "auto"),
+            ({"type": "none"}, "none"),
+            ({"type": "any", "disable_parallel_tool_use": False}, "required"),
+            ({"type": "tool", "name": "weather"}, "weather"),
+            ({"type": "function", "function": {"name": "weather"}}, "weather"),
+            ({"name": "weather"}, "weather"),
+        ):
+            self.assertEqual(check(tools=[WEATHER], tool_choice=given).tool_choice, read)
+
+    def test_a_tool_choice_that_would_lose_its_meaning_is_refused(self):
+        for given, why in (
+            (
+                {"type": "any", "disable_parallel_tool_use": True},
+                "'disable_parallel_tool_use' in tool_choice",
+            ),
+            ({"type": "allowed_tools", "allowed_tools": {"mode": "auto"}}, "'allowed_tools' in tool_choice"),
+            ({"type": "tool", "name": "none"}, "tool_choice: a tool named 'none'"),
+            ({"type": "any", "name": "weather"}, "tool_choice: expected auto"),
+            ({"type": "function"}, "tool_choice: expected auto"),
+            ({}, "tool_choice: expected auto"),
+            (True, "tool_choice: expected a dict"),
+        ):
+            self.assert_invalid(why, check, tools=[WEATHER], tool_choice=given)
+
+    def test_none_is_no_tools_and_no_stop_strings(self):
+        checked = check(tools=None, stop=None, tool_choice=None)
+        self.assertEqual((checked.tools, checked.stop, checked.features), ((), (), check().features))
 
     def test_a_schema_is_a_dict_a_dataclass_or_a_model_class(self):
         @dataclass

@@ -144,6 +144,7 @@ class Sampling(LiveCase):
                         result = way(self.adapter(api), PLAIN, replace(request, logprobs=wanted))
                         self.assertEqual("".join(each.token for each in result.logprobs), result.text)
                         self.assertEqual({len(each.alternatives) for each in result.logprobs}, {wanted})
+                        self.assertEqual(result.evidence.unchecked, ())
                         self.assertTrue(all(-20 < each.logprob <= 0 for each in result.logprobs))
 
 

@@ -176,7 +176,11 @@ class ScriptedOllama(ScriptedServer):
         return super().chat(request, counts)
 
     def render(self, turns):
-        shown = [_text_of(turn) for turn in turns if turn["role"] not in self.left_out]
+        shown = [
+            _text_of(turn) or str(turn.get("tool_calls"))
+            for turn in turns
+            if turn["role"] not in self.left_out
+        ]
         return {"_debug_info": {"rendered_template": "\n".join(shown)}}
 
     def tokens(self, turns, image_tokens=None):

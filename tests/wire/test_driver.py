@@ -45,6 +45,14 @@ class Interruptions(ScriptedCase):
 
 
 class Streams(ScriptedCase):
+    def test_one_that_is_closed_during_a_look_up_was_left(self):
+        server = ScriptedOllama()
+        stream = server.adapter().stream(MODEL, HELLO)
+        server.routes["/api/ps"] = lambda request: stream.close() or server.running(request)
+        with self.assertLogs("adapters") as logs:
+            self.failure("incomplete", lambda: list(stream.__enter__()))
+        self.assertEqual([record.outcome for record in logs.records], ["left"])
+
     def test_one_that_was_not_entered_says_so_sync_and_async(self):
         adapter = ScriptedOllama().adapter()
         self.assertRaisesRegex(RuntimeError, "enter the stream first", next, adapter.stream(MODEL, HELLO))

@@ -71,8 +71,8 @@ class OnOllama(ScriptedCase):
         deadlines, open_ = [], self.server.open
         self.server.open = lambda request, deadline: deadlines.append(deadline) or open_(request, deadline)
         self.adapter.embed(MODEL, ["a", "b"], batch_size=1)
-        self.assertEqual(len(set(deadlines[:-1])), 1)
-        self.assertGreater(deadlines[-1], deadlines[0])
+        self.assertEqual(len(set(deadlines[:-2])), 1)
+        self.assertGreater(deadlines[-2], deadlines[0])
 
     def test_a_long_text_is_named_even_if_another_has_more_bytes(self):
         texts = ["a"] * 200 + ["é" * 99, "b" * 101, "c"]
@@ -88,6 +88,11 @@ class OnOllama(ScriptedCase):
             self.adapter.embed(MODEL, "b" * 101, allow_truncation=True).evidence.unchecked,
             ("context_overflow",),
         )
+
+    def test_vectors_of_two_models_are_never_mixed(self):
+        embed = self.server.routes["/api/embed"]
+        self.server.routes["/api/embed"] = lambda request: self.server.declare("embedding") and embed(request)
+        self.failure("model_not_found", lambda: self.adapter.embed(MODEL, ["a", "b"], batch_size=1))
 
     def test_dimensions_are_carried_or_refused(self):
         self.assertEqual(len(self.adapter.embed(MODEL, "a", dimensions=1).vectors[0]), 1)

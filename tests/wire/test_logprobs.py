@@ -33,6 +33,19 @@ class Logprobs(ScriptedCase):
         for entries in (None, [], [ENTRY | {"top_logprobs": []}]):
             self.assertEqual(self.failure("unsupported", self.ask, entries).feature, "logprobs")
 
+    def test_a_token_without_an_entry_is_named(self):
+        for entries, is_named in (
+            ([ENTRY] * 2, False),
+            ([ENTRY], True),
+            ([ENTRY, ENTRY | {"token": ""}], True),
+        ):
+            choice = {"message": {"content": "Hi"}, "finish_reason": "stop", "logprobs": {"content": entries}}
+            server = ScriptedServer(
+                {"/v1/chat/completions": {"choices": [choice], "usage": {"completion_tokens": 3}}}
+            )
+            evidence = server.adapter().complete(MODEL, ChatRequest("Hello", logprobs=1)).evidence
+            self.assertEqual("logprobs" in evidence.unchecked, is_named)
+
     def test_odd_ones_are_malformed(self):
         for entry in (
             7,

@@ -61,6 +61,10 @@ class InputCount(ScriptedCase):
             with self.subTest(text[:12]):
                 self.assertEqual(self.ask(text, 9).input_tokens, 9)
 
+    def test_nor_is_thinking_that_a_template_takes_out_of_the_history(self):
+        turns = [("user", "Hi"), ("assistant", f"<think>{'one two ' * 999}</think>Hello"), ("user", "So?")]
+        self.assertEqual(self.ask(turns, 30).input_tokens, 30)
+
     def test_nor_are_cached_tokens_that_the_count_leaves_out(self):
         server, request = ScriptedServer(), ChatRequest("one two " * 1500)
         choices = [{"message": {"content": "Hi"}, "finish_reason": "stop"}]
@@ -108,6 +112,7 @@ class Unchecked(ScriptedCase):
         server = ScriptedServer(routes={"/api/version": {"version": "2.4.1"}})
         evidence = server.adapter().complete(MODEL, replace(HELLO, seed=1)).evidence
         self.assertEqual((evidence.server, evidence.unchecked), ("generic", (*ALWAYS, "seed")))
+        self.assertEqual(set(map(type, evidence.unchecked)), {str})
         self.assertNotIn("prompt check", server.sent())
 
     def test_a_fourth_format_has_the_servers_refusals_and_none_of_its_credit(self):

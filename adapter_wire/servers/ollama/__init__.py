@@ -59,6 +59,18 @@ class Ollama(_AnyOllama):
             "/api/tags": HttpResponse(200, {}, b'{"models":null}'),
         }
 
+    def confirm_named(self, site: Site, profile: Profile) -> Plan[Identity]:
+        """The name does not say which release it is, and an old one cuts prompts whatever it is told."""
+        version = yield from Signs(site).version()
+        release = self.profile_at(OLLAMA, version)
+        if profile != OLLAMA:
+            release = profile._replace(
+                cuts_prompts=release.cuts_prompts,
+                window_step=release.window_step,
+                omits_cached_tokens=release.omits_cached_tokens,
+            )
+        return Identity(release, site.label(version))
+
     def profile_at(self, profile: Profile, version: str) -> Profile:
         found = _RELEASE.match(version)
         release = tuple(map(int, found.groups())) if found else ()

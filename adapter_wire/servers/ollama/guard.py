@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ...apis import ANTHROPIC, NATIVE, OPENAI
+from ...bodies import SharedTurns
 from ...driver import Plan
 from ...faults import Fault, Reason
 from ...features import SMALLEST_WINDOW, Settings, refused
-from ...json_text import dig, positive, text_of
+from ...json_text import dig, dump_json, positive, text_of
 from ...messages import Message, Tool
 from ...profiles import GUARDED_OLLAMA
 from ...proof import runs_twice
@@ -41,8 +42,9 @@ class RoundingGuard(Guard):
         problems = {
             call.id: f"Ollama rounds numbers as large as {number}, so the model may have written another"
             for call in calls
-            for number in _inexact(call.arguments)
-            if type(number) is int
+            for name, value in call.arguments.items()
+            for number in _inexact(value)
+            if type(number) is int or self._is_integer(call.name, name)  # Go writes 1e21 and more as floats
         }
         if problems:
             advice = "declare that parameter as a string"
@@ -51,6 +53,14 @@ class RoundingGuard(Guard):
         if (calls or earlier) and any(_inexact([call.arguments for call in (*calls, *earlier)])):
             self.doubts.append("tools")
         return super().confirm(reply)
+
+    def _is_integer(self, tool_name: str, parameter: str) -> bool:
+        declared = [
+            dig(tool.parameters, "properties", parameter)
+            for tool in self.settings.tools
+            if tool.name == tool_name
+        ]
+        return '"integer"' in dump_json(declared)
 
 
 def _inexact(value: Any) -> Iterator[float]:
@@ -66,19 +76,23 @@ def _inexact(value: Any) -> Iterator[float]:
 class OllamaGuard(RoundingGuard):
     def __init__(self, site: Site, cached: CachedModel, api: str, model: str, settings: Settings) -> None:
         super().__init__(site, cached, api, model, settings)
-        self._window = Window(site, cached, model, settings)
+        self._window = Window(site, cached, api, model, settings)
         self._is_local = not cached.info.remote and cached.info.exists is not False
         self._is_old = cached.profile.cuts_prompts == "always"
         self._may_cut = api != NATIVE or settings.allow_truncation or self._is_old
         #: The input count of the prompt check, once one has run and given that.
         self._checked: int | None = None
         self._has_checked = False
+        self._shared: SharedTurns | None = None
+
+    def encode(self, body: Mapping[str, Any]) -> bytes:
+        return self._shared.encode(body) if self._shared else super().encode(body)
 
     def admit(self) -> Plan[None]:
         if not self._is_local:
             return
         if not self._is_old:
-            yield from check_template(self.cached, self.model, self.settings, self._render)
+            yield from check_template(self, self._render)
         if self.cached.info.never_cuts or self.settings.allow_truncation:
             return
         if self._is_old:
@@ -86,6 +100,7 @@ class OllamaGuard(RoundingGuard):
             return
         yield from self._window.prepare()
         if self._may_cut and not self._should_fit():
+            self._shared = SharedTurns()
             self._checked, self._has_checked = (yield from self._check()), True
 
     def _should_fit(self) -> bool:
@@ -113,6 +128,9 @@ class OllamaGuard(RoundingGuard):
             return
         if self._is_local:
             self.is_sure = self.cached.info.never_cuts or (yield from self._was_whole(reply))
+        if self._window.is_replaced:
+            self.is_sure = False
+            self.doubts.append("model")
         yield from super().confirm(reply)
 
     def _was_whole(self, reply: Reply) -> Plan[bool]:
@@ -128,8 +146,12 @@ class OllamaGuard(RoundingGuard):
         thinking = "".join(reply.thinking) if runs_twice(profile, self.cached.info, settings) else ""
         if not thinking and self._is_small(read, written):
             return True
-        window = yield from self._window.find(read + written)
-        self.cached = self._window.cached
+
+        def is_enough(window: int) -> bool:
+            is_counted = self._checked == read and read + written <= window
+            return not (thinking or self._is_old) and (is_counted or self._is_clear(read, written, window))
+
+        window = yield from self._window.find(is_enough)
         runner_window = window and window + -window % profile.window_step
         if settings.allow_truncation:
             return bool(window and not thinking and self._is_clear(read, written, window))
@@ -182,9 +204,10 @@ class OllamaGuard(RoundingGuard):
         if self._is_old or self.cached.info.remote:
             why = f"it needs Ollama {GUARDED_OLLAMA} or later, and a model that runs there"
             raise refused("count_tokens", why)
+        yield from check_template(self, self._render)
         yield from self._window.prepare()
         try:
-            counted = yield from self._check()
+            counted = yield from self._check(subject="token count")
         except Fault as fault:
             if fault.reason != "context_overflow":
                 raise
@@ -193,7 +216,7 @@ class OllamaGuard(RoundingGuard):
             )
         if counted is None:
             raise refused("count_tokens", "Ollama's native API, which counts, does not answer here")
-        window = yield from self._window.find(counted)
+        window = yield from self._window.find()
         slack, has_images = self._format_slack(), any(message.images for message in self.settings.messages)
         if self.api == NATIVE or not (slack or has_images) or (window and counted > window):
             return TokenCount(counted, window, not window or counted <= window)
@@ -211,15 +234,15 @@ class OllamaGuard(RoundingGuard):
                 slack += sum(TOKENS_PER_TURN + len(call.name) for call in message.tool_calls)
         return slack
 
-    def _check(self, added_thinking: str = "") -> Plan[int | None]:
+    def _check(self, added_thinking: str = "", subject: str = "prompt check") -> Plan[int | None]:
         """The prompt's count from the native API, the only one that can be told not to cut.
 
-        It fills the prompt cache for the real call. It names no context size, which could reload the model.
+        It fills the prompt cache for the real call. It loads the model just as that call would.
         """
         body = native_prompt(self.model, self.settings.messages, self.settings.tools)
         if added_thinking:
             body["messages"].append({"role": "assistant", "content": "", "thinking": added_thinking})
-        response = yield from self._ask_for_one_token(body, "prompt check")
+        response = yield from self._ask_for_one_token(body, subject)
         if response.status != 200:
             fault = read_error(response.status, response.body, response.headers)
             if fault.reason == "context_overflow":
@@ -235,16 +258,17 @@ class OllamaGuard(RoundingGuard):
         body = native_prompt(self.model, turns, tools) | {"_debug_render_only": True}
         response = yield from self._ask_for_one_token(body, "template check")
         if response.status == 500:  # a template may fail on made-up turns
-            return None
+            return ""
         return text_of(dig(document_of(response), "_debug_info", "rendered_template"))
 
     def _ask_for_one_token(self, body: dict[str, Any], subject: str) -> Plan[HttpResponse]:
         body.update(stream=False, truncate=False, options={"num_predict": 1})
-        if self.settings.context_tokens:  # or the model would be loaded twice
-            body["options"]["num_ctx"] = self.settings.context_tokens
+        if self._window.asked:  # or the model would be loaded twice
+            body["options"]["num_ctx"] = self._window.asked
         if self.settings.think is not None:
             body["think"] = self.settings.think
-        return (yield self.site.request(f"{self.site.root}/api/chat", body, subject, "check"))
+        request = self.site.request(f"{self.site.root}/api/chat", {}, subject, "check")
+        return (yield request._replace(body=self.encode(body)))
 
 
 def _too_long(counted: int, window: int) -> Fault:

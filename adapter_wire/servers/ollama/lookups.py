@@ -40,7 +40,7 @@ def describe(site: Site, model: str, before: ModelInfo | None) -> Plan[ModelInfo
         return listed
     if listed.digest and before is not None and before.exists and before.digest == listed.digest:
         return before
-    shown = yield from site.look_up("/api/show", {"model": model})
+    shown = yield from site.look_up("/api/show", {"model": model}, edition=listed.digest)
     if not any(dig(shown, key) for key in ("capabilities", "model_info", "template", "details")):
         is_missing = type(dig(tags, "models")) is list and entry is None
         return listed._replace(exists=False if is_missing else None)

@@ -23,7 +23,7 @@ class RenderGuard(RoundingGuard):
     def admit(self) -> Plan[None]:
         if self.cached.info.remote:
             return
-        yield from check_template(self.cached, self.model, self.settings, self._render)
+        yield from check_template(self, self._render)
         if self.settings.allow_truncation or not (yield from self._drops_marker(self.settings.messages)):
             return
         if not (yield from self._drops_marker([Message("user", "Hi")])):  # or it is the template's doing

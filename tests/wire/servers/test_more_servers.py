@@ -132,6 +132,11 @@ class Scripted(ScriptedCase):
             self.failure("unsupported", server.adapter().complete, "m", request).feature, "messages"
         )
 
+    def test_a_template_that_vllm_fails_to_render_is_not_taken_for_checked(self):
+        server = scripted_vllm({"/tokenize": lambda _: scripted(500, b"{}")})
+        reply = server.adapter().complete("m", ChatRequest([("system", "Be brief."), ("user", "Hi")]))
+        self.assertIn("messages", reply.evidence.unchecked)
+
     def test_a_stream_that_llama_cpp_python_ends_for_another_request_is_incomplete(self):
         ended = b'data: {"choices": [{"delta": {"content": "As she"}}]}\n\ndata: [DONE]\n\n'
         server = ScriptedServer({"/v1/chat/completions": lambda _: scripted(200, ended)})

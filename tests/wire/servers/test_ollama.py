@@ -166,6 +166,20 @@ class Templates(ScriptedCase):
                 self.assertNotIn("chat", server.sent())
             self.assertEqual(server.adapter().complete(MODEL, HELLO).text, "Hello.")
 
+    def test_a_call_that_is_left_out_beside_text_is_named(self):
+        adapter = ScriptedOllama().declare("tools").adapter()
+        for text, unchecked in (("", ()), ("Let me look.", ("messages",))):
+            turns = [("user", "Hi"), Message("assistant", text, tool_calls=[CALL]), CALL.reply("Foggy")]
+            self.assertEqual(adapter.complete(MODEL, ChatRequest(turns)).evidence.unchecked, unchecked)
+
+    def test_a_render_that_failed_is_named_and_tried_again(self):
+        server = ScriptedOllama(left_out=["system"])
+        adapter, render, server.render = server.adapter(), server.render, lambda turns: scripted(500, b"")
+        self.assertEqual(adapter.complete(MODEL, BRIEFED).evidence.unchecked, ("messages",))
+        server.render = render
+        self.failure("unsupported", adapter.complete, MODEL, BRIEFED)
+        self.failure("unsupported", adapter.count_tokens, MODEL, BRIEFED)
+
     def test_it_is_rendered_once_a_digest_and_never_with_the_callers_text(self):
         server = ScriptedOllama()
         adapter = server.adapter(NATIVE)
@@ -187,7 +201,7 @@ class Templates(ScriptedCase):
 
 
 class RoundedNumbers(ScriptedCase):
-    def ask(self, value, messages="Hello"):
+    def ask(self, value, messages="Hello", tool=WEATHER):
         server, call = (
             ScriptedOllama().declare("tools"),
             {"name": "get_weather", "arguments": {"ids": [{"id": value}]}},
@@ -199,11 +213,21 @@ class RoundedNumbers(ScriptedCase):
             "prompt_eval_count": 20,
             "eval_count": 5,
         }
-        return server.adapter(NATIVE).complete(MODEL, ChatRequest(messages, tools=[WEATHER]))
+        return server.adapter(NATIVE).complete(MODEL, ChatRequest(messages, tools=[tool]))
 
     def test_a_whole_number_that_a_float_may_not_hold_is_not_returned(self):
         for value in (2**53, -(2**53), 1190283746501928400):
             self.assertIn(str(value), self.failure("invalid_output", self.ask, value).problems["a"])
+
+    def test_nor_is_one_so_long_that_it_is_written_as_a_float(self):
+        ids = {"items": {"properties": {"id": {"type": "integer"}}}}
+        self.failure(
+            "invalid_output",
+            self.ask,
+            9.4e21,
+            "Hi",
+            replace(WEATHER, parameters={"properties": {"ids": ids}}),
+        )
 
     def test_one_that_it_holds_is(self):
         result = self.ask(2**53 - 1)

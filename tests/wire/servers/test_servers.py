@@ -125,7 +125,7 @@ class Identification(ScriptedCase):
         server = ScriptedOllama()
         server.adapter(server="generic").complete(MODEL, HELLO)
         server.adapter(NATIVE, server="ollama").complete(MODEL, HELLO)
-        self.assertEqual(server.sent(), ["chat", "/api/tags", "/api/show", "chat", "/api/ps"])
+        self.assertEqual(server.sent(), ["chat", "/api/version", "/api/tags", "/api/show", "chat", "/api/ps"])
         with self.assertRaisesRegex(ValueError, "server: expected auto or one of"):
             server.adapter(server="olama")
 

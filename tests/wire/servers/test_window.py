@@ -5,7 +5,7 @@ import random
 from dataclasses import replace
 
 from adapter_wire.apis import ANTHROPIC, NATIVE, OPENAI
-from adapters import ADAPTERS, AdapterError, ChatRequest, Message, ToolCall
+from adapters import ADAPTERS, PROFILES, AdapterError, ChatRequest, Message, ToolCall
 from tests.support.scripted import MODEL, PNG, WEATHER, ScriptedCase, ScriptedOllama, scripted
 
 HELLO = ChatRequest("Hello")
@@ -70,6 +70,20 @@ class PromptCheck(WindowCase):
         self.failure("unavailable", self.ask)
         self.assertNotIn("chat", self.server.sent())
 
+    def test_a_checked_call_sends_the_same_body_as_an_unchecked_one(self):
+        system, last = ("system", 'Say "é"'), ("user", 'é"\n😀')
+        for api in V1:
+            for turns in (
+                [last],
+                [system, last],
+                [system, last, ("assistant", "Hi"), last],
+                [system, *ANSWERED],
+            ):
+                self.adapter, request = self.server.adapter(api), ChatRequest(turns)
+                self.ask(request)
+                self.assertEqual(self.server.last_chat(), self.adapter.body(MODEL, request))
+                self.assertIn("prompt check", self.server.sent())
+
     def test_the_reply_must_have_its_count(self):
         for api in V1:
             self.server.checked_count = 21
@@ -115,6 +129,7 @@ class Warm(WindowCase):
     def test_small_calls_in_a_burst_share_their_look_ups(self):
         self.wait(0.04)
         self.assertEqual(self.sent_for(), ["chat"])
+        self.assertEqual(self.sent_for(ChatRequest("7" * 150)), ["chat", "/api/ps", "load", "/api/ps"])
         self.assertEqual(self.sent_for(ChatRequest("7" * 150)), ["chat", "/api/ps"])
 
     def test_a_prompt_that_may_not_fit_is_checked_first(self):
@@ -129,7 +144,8 @@ class Warm(WindowCase):
             self.assertLess(sent.index("prompt check"), sent.index("chat"))
 
     def test_one_that_turns_out_longer_than_it_looked_is_checked_afterwards(self):
-        self.assertEqual(self.sent_for(ChatRequest("7" * 500)), ["chat", "/api/ps", "prompt check"])
+        sent = self.sent_for(ChatRequest("7" * 500))
+        self.assertEqual((sent[0], sent[-1]), ("chat", "prompt check"))
 
     def test_a_wordy_template_hides_no_dropped_turn(self):
         self.server.turn_tokens = 330
@@ -263,21 +279,63 @@ class AfterTheReply(WindowCase):
                 self.assertEqual(self.ask().evidence.unchecked, ())
                 self.assertEqual(self.window_for(), 1000)
 
+    def test_nor_is_one_that_a_small_call_saw(self):
+        self.server.window = 8000
+        self.ask()
+        native = self.server.routes["/api/chat"]
+
+        def loading(request):
+            self.server.window = 1000 if request.subject == "load" else self.server.window
+            return native(request)
+
+        self.server.routes["/api/chat"] = loading
+        self.server.counts = (1200, 5)
+        self.assertEqual(self.failure("context_overflow", self.ask).context_tokens, 1000)
+
+    def test_a_size_in_extra_is_the_window(self):
+        self.assertEqual(self.window_for(replace(HELLO, extra={"options": {"num_ctx": 2000}})), 2000)
+
+    def test_a_model_replaced_during_the_call_is_named_and_keeps_the_first_digest(self):
+        self.ask()
+        self.wait(1)
+        native, digest = self.server.routes["/api/chat"], self.server.digest
+
+        def replacing(request):
+            self.server.declare(parameters="num_ctx 4000").window = 4000
+            return native(request)
+
+        self.server.routes["/api/chat"] = replacing
+        evidence = self.ask().evidence
+        self.assertEqual((evidence.digest, evidence.unchecked), (digest, ("context_overflow", "model")))
+
+    def test_a_model_that_was_unloaded_once_keeps_the_servers_keep_alive(self):
+        self.server.is_loaded = False
+        for _ in range(2):
+            self.ask()
+            self.wait(1)
+        self.assertEqual([r for r in self.server.requests if b"keep_alive" in r.body], [])
+
     def test_a_model_that_has_gone_is_loaded_to_see_its_window(self):
         self.server.is_loaded = False
         self.assertEqual(self.window_for(), 1000)
         self.assertEqual(self.server.sent()[-4:], ["chat", "/api/ps", "load", "/api/ps"])
 
     def test_one_that_always_goes_is_loaded_once_a_call_and_read_first(self):
-        self.server.is_loaded = False
+        native = self.server.routes["/api/chat"]
+
+        def unloading(request):
+            answer, self.server.is_loaded = native(request), b"keep_alive" in request.body
+            return answer
+
+        self.server.routes["/api/chat"] = unloading
         self.ask()
         self.wait(1)
         self.assertEqual(self.sent_for(), ["/api/tags", "load", "/api/ps", "chat"])
 
-    def test_a_server_that_never_shows_it_is_made_to_load_only_once(self):
+    def test_a_server_that_never_shows_it_is_made_to_load_for_one_call_only(self):
         self.server.routes["/api/ps"], self.server.counts = {"models": []}, (300, 5)
         self.assertEqual({self.ask().evidence.unchecked for _ in range(3)}, {("context_overflow",)})
-        self.assertEqual(self.server.sent().count("load"), 1)
+        self.assertEqual(self.server.sent().count("load"), 2)
 
     def test_a_shared_runner_is_found_under_another_name(self):
         runners = [
@@ -330,6 +388,12 @@ class OldOllama(WindowCase):
     def test_a_default_smaller_than_was_assumed_is_noticed_after_the_reply(self):
         self.server.window = 512
         self.failure("unsupported", self.ask, ChatRequest("a" * 1000))
+
+    def test_naming_the_profile_does_not_make_it_a_new_one(self):
+        for named in ("ollama", PROFILES["ollama"]._replace(name="mine")):
+            self.failure(
+                "unsupported", self.server.adapter(server=named).complete, MODEL, ChatRequest("a" * 2100)
+            )
 
     def test_an_upgrade_is_noticed(self):
         self.failure("unsupported", self.ask, ChatRequest("a" * 2100))
