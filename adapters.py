@@ -62,7 +62,7 @@ from adapter_wire.servers.identify import backend_of
 from adapter_wire.servers.ollama.prompt import native_prompt
 from adapter_wire.servers.prompts import function_tools, openai_turn
 from adapter_wire.servers.site import Site
-from adapter_wire.shapes import SIGNATURE_FIELDS, THINKING_FIELDS, SdkObject, read_tool_choice
+from adapter_wire.shapes import SIGNATURE_FIELDS, THINKING_FIELDS, SdkObject, read_schema, read_tool_choice
 from adapter_wire.streams import AsyncStream, Stream
 from adapter_wire.transport import HttpResponse, Transport
 
@@ -143,7 +143,7 @@ class ChatRequest(Generic[Data]):
     think: Think = False
     tools: Sequence[Tool | Callable[..., object] | Mapping[str, Any] | SdkObject] | None = ()
     tool_choice: str | Mapping[str, Any] | None = "auto"
-    schema: type[Data] | TypeAdapter[Data] | TypeExpression | dict[str, Any] | None = None
+    schema: type[Data] | TypeAdapter[Data] | TypeExpression | dict[str, Any] | Literal["json"] | None = None
     keep_alive: float | str | None = None
     allow_truncation: bool = False
     extra: dict[str, Any] | None = None
@@ -306,7 +306,7 @@ def validate(request: ChatRequest[Any]) -> CheckedRequest:
     messages, stop = checked_messages(request.messages), _check_stop(request.stop)
     choice = read_tool_choice(request.tool_choice)
     tools = _check_tools(() if request.tools is None else request.tools, choice)
-    schema = None if request.schema is None else _check_schema("schema", request.schema)
+    schema = None if request.schema is None else _check_schema("schema", read_schema(request.schema))
     if request.extra is not None:
         check_object("extra", request.extra)
     return CheckedRequest(
@@ -479,7 +479,7 @@ def _judged(
     if checked is not None:
         _check_obeyed(said.text, output_tokens, checked)
         if checked.schema is not None and not said.tool_calls:
-            data = _data(said.text, checked.request.schema)
+            data = _data(said.text, read_schema(checked.request.schema))
         # Servers may give none for a reply that is all tool calls.
         if (
             checked.logprobs is not None

@@ -40,7 +40,9 @@ _COLLECTIONS: Mapping[object, type] = types.MappingProxyType(
 )
 _MAPPINGS = (dict, Mapping, abc.MutableMapping, OrderedDict)
 _WHOLE_NUMBER = {"pattern": "^(0|-?[1-9][0-9]*)$"}
-_DECIMAL = {"anyOf": [{"type": "number"}, {"type": "string", "pattern": r"^[+-]?[0-9]+(\.[0-9]+)?$"}]}
+_DECIMAL_TEXT = {"type": "string", "pattern": r"^[+-]?[0-9]+(\.[0-9]+)?$"}
+# Well under a float's 15, as a longer number can round to one that looks as short as that.
+_SURE_DIGITS = 12
 
 
 class _Shape(NamedTuple):
@@ -109,7 +111,7 @@ def derive(name: str, root_of: Callable[["Deriver"], _Shape]) -> Model:
         checking = Deriver(is_for_checking=True)
         root = root_of(checking)
         shown = checked = checking.document(root)
-        if checking.has_judges:
+        if checking.shows_another:
             showing = Deriver(is_for_checking=False)
             shown = showing.document(root_of(showing))
     except RecursionError:
@@ -174,6 +176,13 @@ def _choice_shape(choices: Sequence[object], where: str) -> _Shape:
     return _Shape(schema, lambda value, memo: by_identity[identity(value)])
 
 
+def _decimal(value: str | float) -> Decimal:
+    number = Decimal(str(value))
+    if type(value) is float and max(len(number.as_tuple().digits), number.adjusted()) > _SURE_DIGITS:
+        raise ValueError(f"{value} may have been rounded; write a number as long as that as a string")
+    return number
+
+
 class Deriver:
     """Derives the shapes of one root type. `where` names the field at hand, for errors.
 
@@ -182,7 +191,8 @@ class Deriver:
 
     def __init__(self, is_for_checking: bool) -> None:
         self.is_for_checking = is_for_checking
-        self.has_judges = False
+        #: The schema that the model is shown is not the one that is checked.
+        self.shows_another = False
         self.records: dict[object, _Shape | None] = {}  # None while the class is being derived.
         self.recursive: dict[str, object] = {}
         self.borrowed: dict[str, Any] = {}  # The $defs of the types that judge themselves.
@@ -210,7 +220,10 @@ class Deriver:
         if hint in (str, bool, NULL, None):
             return _Shape({"type": TYPE_NAMES[hint or NULL]})
         if hint is Decimal:
-            return _Shape(_DECIMAL, lambda value, memo: Decimal(str(value)))
+            # Asked for as text, since servers and parsers pass a number through a float.
+            self.shows_another = True
+            taken = {"anyOf": [{"type": "number"}, _DECIMAL_TEXT]} if self.is_for_checking else _DECIMAL_TEXT
+            return _Shape(taken, lambda value, memo: _decimal(value))
         if origin is not typing.Annotated and (judges_itself(hint) or is_pydantic_type(origin)):
             return self.judged(hint, where)
         if isinstance(hint, typing.NewType):
@@ -244,7 +257,7 @@ class Deriver:
         raise ValueError(f"{where}: the type {clip(repr(hint), 100)} has no JSON Schema")
 
     def judged(self, hint: object, where: str) -> _Shape:
-        self.has_judges = True
+        self.shows_another = True
         try:
             describe, validate = judge_of(hint)
             schema = {} if self.is_for_checking else self.borrow(describe())

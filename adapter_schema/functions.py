@@ -65,7 +65,8 @@ def _model_of(function: object) -> Model:
     plain, bound = _unbound(function)
     name = _name_of(function)
     if not callable(plain) or isinstance(plain, type) or not name.isidentifier():
-        raise ValueError(f"a tool needs a named function or method, not {clip(repr(function))}")
+        advice = f"; write one that takes a {name}" if isinstance(plain, type) else ""
+        raise ValueError(f"a tool needs a named function or method, not {clip(repr(function))}{advice}")
     try:
         models = _MODELS.setdefault(plain, {})
     except TypeError:  # A callable object need not be hashable.

@@ -24,6 +24,7 @@ from adapter_wire.features import OPTIONAL_FIELDS
 from adapter_wire.json_text import dump_json
 from adapter_wire.transport import HttpRequest
 from adapters import (
+    PROFILES,
     Adapter,
     ChatRequest,
     ChatResult,
@@ -41,6 +42,7 @@ from .canned import CannedResponse, CannedTransport
 _Function = Callable[[Any], object]
 _Answer = ChatResult[Any] | Exception
 _NUMBER = "scripted_call"
+_SCRIPT = PROFILES["generic"]._replace(invents_counts=True)
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ class ScriptedAdapter(Adapter):
     framing = "ndjson"
 
     def __init__(self, steps: Iterable[object]) -> None:
-        super().__init__("127.0.0.1", server="generic", transport=CannedTransport(self._answer))
+        super().__init__("127.0.0.1", server=_SCRIPT, transport=CannedTransport(self._answer))
         if isinstance(steps, str):
             raise ValueError("steps: expected a list, such as ScriptedAdapter(['Hello'])")
         self.remaining = deque(step if _is_function(step) else _as_answer(step) for step in steps)

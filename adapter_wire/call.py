@@ -8,7 +8,7 @@ from time import monotonic
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from .apis import ANTHROPIC
-from .conversation import refuse_foreign_blocks
+from .conversation import refuse_blank_turns, refuse_foreign_blocks
 from .decoder import Readers, StreamDecoder, decode_response
 from .driver import Plan
 from .faults import Fault
@@ -136,7 +136,7 @@ class Call(Errand, Generic[S]):
             self.check_model()
             yield from guard.confirm(reply)
             settle(cached.profile, settings, reply, offer)
-            check_input_count(settings, reply)
+            check_input_count(cached.profile, settings, reply)
         except Fault as fault:
             if fault.reason == "context_overflow" and not fault.context_tokens:
                 fault.context_tokens = cached.info.configured_window(settings.context_tokens)
@@ -180,7 +180,9 @@ class Call(Errand, Generic[S]):
         offer, settings, profile = offer or self._offer(), self.settings, self.profile
         if fault := offer.fault(settings, self.features):
             raise fault
-        if self.api != ANTHROPIC:
+        if self.api == ANTHROPIC:
+            refuse_blank_turns(settings.messages)
+        else:
             refuse_foreign_blocks(settings.messages)
         if settings.stop and offer.info.stops:
             settings = settings._replace(stop=tuple(dict.fromkeys(settings.stop + offer.info.stops)))

@@ -57,6 +57,20 @@ def refuse_foreign_blocks(messages: Sequence[Message]) -> None:
             raise refused("messages", f"only {ANTHROPIC} has a place for a block of type {kind!r}")
 
 
+def refuse_blank_turns(messages: Sequence[Message]) -> None:
+    """For Anthropic's format, where one server rejects such a turn and another drops it."""
+    for message in messages:
+        if message.role != "tool" and _says_nothing(message):
+            why = f"{ANTHROPIC} has no place for a blank turn of the {message.role}'s; leave it out"
+            raise refused("messages", why)
+
+
+def _says_nothing(message: Message) -> bool:
+    return is_blank(message.text) and not (
+        message.images or message.tool_calls or foreign_kind(blocks_in(message.state))
+    )
+
+
 def _checked_turns(turns: Sequence[Any]) -> Iterator[tuple[int, Message]]:
     for place, turn in enumerate(turns):
         try:
@@ -108,9 +122,8 @@ def _checked(message: Message) -> Message:
         return message
     if message.tool_call_id is not None or message.error:
         raise ValueError("only a tool's turn can answer a call")
-    if is_blank(message.text) and not (
-        message.images or message.tool_calls or foreign_kind(blocks_in(message.state))
-    ):
+    # A model may have said nothing, and a blank system text switches off the one that Ollama has stored.
+    if message.role == "user" and _says_nothing(message):
         raise ValueError("the text is blank")
     return message
 
@@ -129,6 +142,7 @@ def _check_assistants_parts(message: Message) -> None:
 
 def _as_one(system: Sequence[Message]) -> Message:
     """Many templates have one place for the system's text, and drop or reject a second."""
+    system = [turn for turn in system if not _says_nothing(turn)] or system[:1]
     if len(system) == 1:
         return system[0]
     text, blocks = joined([(turn.text, fitted(blocks_in(turn.state), turn.text)) for turn in system], "\n\n")

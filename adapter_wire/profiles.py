@@ -85,6 +85,8 @@ class Profile(NamedTuple):
     invents_finish: bool = False
     #: It stops at a stop string, but leaves that in the text.
     leaves_stop: bool = False
+    #: Its counts are made up, as a script's are, so they show neither a cut prompt nor a reached limit.
+    invents_counts: bool = False
     #: The hosts that it is known by, with no look-up. One that starts with a dot is a suffix.
     hosts: tuple[str, ...] = ()
     #: Release 0.1.0 took it for generic, and that release's recordings have to be replayed so.

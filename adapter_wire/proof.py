@@ -31,7 +31,7 @@ def settle(profile: Profile, settings: Settings | None, reply: Reply, offer: Off
         reply.counts.clear()
     if profile.always_finishes and not reply.finish:
         reply.ended = False
-    if settings is None:
+    if settings is None or profile.invents_counts:
         return
     if reply.thinking and runs_twice(profile, offer.info if offer else UNKNOWN_MODEL, settings):
         reply.counts.clear()
@@ -45,10 +45,15 @@ def runs_twice(profile: Profile, info: ModelInfo, settings: Settings) -> bool:
     return settings.schema is not None and profile.miscounts_thinking_with_schema and not info.runs_once
 
 
-def check_input_count(settings: Settings, reply: Reply) -> None:
+def check_input_count(profile: Profile, settings: Settings, reply: Reply) -> None:
     """Raise if the server read far fewer tokens than any tokenizer makes of this prompt."""
     counted = reply.token_counts()[0]
-    if not counted or settings.allow_truncation or not (reply.finish or reply.ended):
+    if (
+        not counted
+        or profile.invents_counts
+        or settings.allow_truncation
+        or not (reply.finish or reply.ended)
+    ):
         return
     # Some servers leave cached tokens out of the count.
     if fault := cut_count(

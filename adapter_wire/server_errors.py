@@ -51,7 +51,8 @@ _OVERFLOW = (
 # A count that is "at least" something, or of characters, is not the prompt's size.
 _PROMPT_SIZE = (
     r"(?:n_prompt_tokens\W+|too long: |resulted in |context limit: |token count \(|prompt \(length "
-    r"|prompt (?:contains|has) (?=\d+ (?:input )?tokens)|tokens \((?=\d+ in the messages))(\d{1,9})"
+    r"|(?:prompt|request) (?:contains|has) (?=\d+ (?:input )?tokens)"
+    r"|tokens \((?=\d+ in the messages))(\d{1,9})"
 )
 _WINDOW_SIZE = (
     r"(?:n_ctx\W+|tokens > |\+ \d+ > |maximum context length is |context length of only |model length of "
@@ -60,6 +61,7 @@ _WINDOW_SIZE = (
 # The server counts the limit with the prompt, and refuses a sum that does not fit.
 _COUNTS_LIMIT = (
     r"requested [1-9]\d* output tokens|[1-9]\d* in the completion|`max_tokens` exceed|fewer output tokens"
+    r"|_tokens' is too large"
 )
 _LACKING = (
     r"(?:not|n't) support|unsupported|unrecogni[sz]ed|unknown (?:field|param|name)|not permitted"

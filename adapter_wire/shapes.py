@@ -100,7 +100,8 @@ def read_turn(given: object, place: int | None = None) -> list[Fields]:
     turn = _mapping(given, "a turn")
     if not isinstance(role := turn.get("role"), str):
         raise ValueError("expected a turn, with a role and content")
-    role = ROLE_ALIASES.get(role, role)
+    # Ollama names the role in every chunk, and the openai SDK's stream helper joins them.
+    role = "assistant" if role and not role.replace("assistant", "") else ROLE_ALIASES.get(role, role)
     _refuse_others(turn, "a turn", _TURN_KEYS, *(["name"] if role == "tool" else []))
     reader = _Turn(role)
     for block in _mappings(turn, "thinking_blocks"):
@@ -329,3 +330,23 @@ def read_tool_choice(given: object) -> str:
     if name is None and isinstance(kind, str) and kind in _CHOICE_TYPES:
         return _CHOICE_TYPES[kind]
     raise ValueError(f"tool_choice: expected auto, none, required or one tool, not {given!r}")
+
+
+# Schemas
+
+
+def read_schema(given: object) -> object:
+    """What is inside OpenAI's `response_format`, Anthropic's `format` or Ollama's "json". Others pass."""
+    kind = given.get("type") if isinstance(given, dict) else None
+    if given == "json" or given == {"type": "json_object"}:
+        return {"type": "object", "additionalProperties": True}
+    if kind != "json_schema":
+        return given
+    wrapper = _mapping(given, "schema")
+    inner = _mapping(wrapper.get("json_schema") or wrapper, "schema")
+    for fields in (wrapper, inner):
+        _refuse_others(fields, "schema", ("type", "json_schema", "schema", "name", "description", "strict"))
+    schema = dict(_mapping(inner.get("schema"), "schema"))
+    if notes := [str(each["description"]) for each in (inner, schema) if each.get("description")]:
+        schema["description"] = "\n\n".join(notes)
+    return schema

@@ -134,15 +134,15 @@ class LlamaCpp(Backend):
         super().reword(fault, profile, api, model)
         if "too large to process" in fault.message or "larger than the max context size" in fault.message:
             fault.reason = "context_overflow"
-        elif (
-            "Context size has been exceeded" in fault.message
-        ):  # a prompt too long on its own is refused at once
+        elif "Context size has been exceeded" in fault.message:
+            # A prompt that is too long on its own is refused at once, in other words.
             fault.reason, fault.prompt_tokens, fault.context_tokens = "unavailable", None, None
             fault.advice = (
                 "the context is shared, and other requests filled it; try again, or send fewer at once"
             )
         elif "does not support embeddings" in fault.message or "Pooling type 'none'" in fault.message:
             fault.reason, fault.feature = "unsupported", "embed"
+            fault.message = fault.message.partition(". Start it with")[0]
             fault.advice = "start llama-server with an embedding model and --embeddings"
 
 

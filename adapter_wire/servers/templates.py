@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from ..checks import is_blank
 from ..driver import Plan
 from ..features import refused
 from ..messages import Message, Tool, ToolCall
@@ -43,7 +44,7 @@ def check_template(guard: Guard, render: Render) -> Plan[None]:
         return
     roles = {message.role for message in settings.messages}
     shape = _Shape(
-        has_system="system" in roles,
+        has_system="system" in roles and not is_blank(settings.messages[0].text),
         has_history="assistant" in roles,
         has_results="tool" in roles,
         speaks_with_calls="tool" in roles

@@ -168,7 +168,7 @@ class RequestRules(Rules):
             (("user", 7), "content: expected a string or a list of parts, not int"),
             (("user", "é\ud800"), "text: character 1 is not valid Unicode"),
             (("user", ""), "the text is blank"),
-            (("assistant", " \n"), "the text is blank"),
+            (("user", " \n"), "the text is blank"),
             (Message("user", "Hi", images=PNG), "images: expected a list or tuple"),
             (Message("user", "Hi", images=["cat.png"]), "an image is bytes or a Path"),
             (Message("user", "Hi", images=[PNG, b"text"]), "an image must be PNG, JPEG, GIF or WebP"),
@@ -200,7 +200,6 @@ class RequestRules(Rules):
         self.assertEqual(check(stop="END").stop, ("END",))
         self.assertEqual(check(stop=["END", "\n"]).stop, ("END", "\n"))
         for stop, why in (
-            (None, "expected a list or tuple"),
             ({"END"}, "expected a list or tuple"),
             ([7], "expected a string"),
             ("", "a stop string cannot be empty"),
@@ -276,7 +275,7 @@ class RequestRules(Rules):
             self.assertEqual(check(schema=source).schema["required"], ["city"])
 
     def test_a_schema_that_cannot_be_enforced_is_refused(self):
-        for schema in ("json", 7, {"type": "hologram"}, {"$ref": "other.json"}):
+        for schema in ("yaml", 7, {"type": "hologram"}, {"$ref": "other.json"}):
             self.assert_invalid("schema:", check, schema=schema)
 
     def test_a_tool_choice_needs_tools(self):

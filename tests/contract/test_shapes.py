@@ -11,7 +11,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 from unittest import skipUnless
 
-from adapters import ChatRequest, Message, Tool, ToolCall, result, validate
+from adapters import AdapterError, ChatRequest, Message, Tool, ToolCall, result, validate
 from tests.support.rules import (
     ANTHROPIC,
     CITY,
@@ -120,6 +120,23 @@ class Turns(Rules):
         self.assertEqual(read(*turns, ASK)[0], Message("system", "One\n\nTwo\nThree\n\nFour"))
         self.assert_invalid("messages[1]: the system's turns must come", read, ASK, ("developer", "Hi"), ASK)
 
+    def test_a_blank_turn_of_the_systems_or_the_assistants_is_kept(self):
+        turns = {"role": "system", "content": None}, ASK, {"role": "assistant", "content": ""}, ASK
+        self.assertEqual([each.text for each in read(*turns)], ["", "Hi", "", "Hi"])
+        self.assertEqual(read(("system", ""), ("system", "One"), ASK)[0], Message("system", "One"))
+
+    def test_a_blank_turn_is_refused_on_the_format_that_would_lose_it(self):
+        for turns in ([("system", ""), ASK], [ASK, Message("assistant", "", thinking="Hm"), ASK]):
+            self.assertEqual(len(offline(OPENAI).body("m", ChatRequest(turns))["messages"]), len(turns))
+            error = self.assert_fails(
+                "unsupported/unsupported", offline(ANTHROPIC).body, "m", ChatRequest(turns)
+            )
+            self.assert_says(error, "blank turn")
+
+    def test_a_role_that_the_openai_stream_helper_joined_from_ollamas_chunks(self):
+        self.assertEqual(read(ASK, ("assistant" * 3, "Hello"), ASK)[1], Message("assistant", "Hello"))
+        self.assert_invalid("messages[0]: the role must be", read, ("assistantuser", "Hi"))
+
     def test_an_anthropic_history_is_sent_on_as_it_was(self):
         second = USE | {"id": "b"} | CACHE
         turns = [
@@ -218,7 +235,7 @@ class Turns(Rules):
         for damaged in _damaged(turns):
             try:
                 json.dumps(offline(ANTHROPIC).body("m", ChatRequest(damaged)))
-            except ValueError as error:
+            except (ValueError, AdapterError) as error:
                 refused += 1
                 self.assertRegex(str(error), r"^messages\b")
                 self.assertNotIn("__init__", str(error))
@@ -355,3 +372,28 @@ class Tools(Rules):
 
         [tool] = validate(ChatRequest("Hi", tools=[forecast])).tools
         self.assertEqual((tool.name, tool.parameters["required"]), ("forecast", ["city"]))
+
+
+class ResponseFormats(Rules):
+    def test_a_schema_is_found_in_each_wrapper_and_judges_the_reply(self):
+        named = {"name": "city", "schema": CITY, "strict": True}
+        for wrapper in (
+            {"type": "json_schema", "json_schema": named},
+            {"type": "json_schema", **named},
+            {"type": "json_schema", "schema": CITY},
+        ):
+            request = ChatRequest("Hi", schema=wrapper)
+            self.assertEqual(validate(request).schema, CITY)
+            self.assertEqual(result('{"city": "Oslo"}', "stop", 1, 1, request=request).data, {"city": "Oslo"})
+            self.assert_fails("protocol/invalid_output", result, '{"city": 1}', "stop", 1, 1, request=request)
+
+    def test_a_wrappers_description_is_kept_and_an_unknown_key_is_refused(self):
+        wrapper = {"type": "json_schema", "schema": CITY, "description": "A capital."}
+        self.assertEqual(validate(ChatRequest("Hi", schema=wrapper)).schema["description"], "A capital.")
+        self.assert_invalid("'regex' in schema", validate, ChatRequest("Hi", schema=wrapper | {"regex": "a"}))
+
+    def test_json_mode_takes_any_object_and_nothing_else(self):
+        for mode in ("json", {"type": "json_object"}):
+            request = ChatRequest("Hi", schema=mode)
+            self.assertEqual(result('{"a": [1]}', "stop", 1, 1, request=request).data, {"a": [1]})
+            self.assert_fails("protocol/invalid_output", result, "[1]", "stop", 1, 1, request=request)

@@ -44,7 +44,7 @@ def schemas(adapter: Adapter) -> None:
     adapter.complete("m", ChatRequest("Hi", schema=Literal["yes", "no"])).data.upper()
     adapter.complete("m", ChatRequest("Hi", schema=Person | Row))
     adapter.complete("m", ChatRequest("Hi", schema=Optional[Person]))
-    ChatRequest("Hi", schema="json")  # type: ignore[arg-type]
+    ChatRequest("Hi", schema="yaml")  # type: ignore[arg-type]
 
 def turns(
     openai: list[ChatCompletionMessageParam | ChatCompletionMessage],

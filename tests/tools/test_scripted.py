@@ -29,6 +29,12 @@ class Scripted(unittest.TestCase):
             self.assertIs(error, busy)
             self.assertEqual(adapter.requests, [request] * 4)
 
+    def test_made_up_counts_do_not_change_a_scripted_result(self):
+        step = ChatResult("Yes", "stop", 5, 5)
+        for request in (ChatRequest("Hi", max_tokens=5), ChatRequest("a long retrieved text " * 300)):
+            for way in MODES:
+                self.assertEqual(run(way, ScriptedAdapter([step]), "m", request).ending, step)
+
     def test_a_stream_gives_words_and_then_any_error(self):
         lost = AdapterError("connection", "lost", reason="cut", partial=Partial("So far"))
         for way in STREAMED:

@@ -39,6 +39,8 @@ class Wording(Rules):
             "maximum context length is 1536 tokens. However, you requested 1624 tokens "
             "(600 in the messages, 1024 in the completion)",
             "input length and `max_tokens` exceed context limit: 600 + 1024 > 1536",
+            "'max_tokens' or 'max_completion_tokens' is too large: 1024. This model's maximum context "
+            "length is 1536 tokens and your request has 600 input tokens",
         ):
             error = self.assert_fails("http/context_overflow", parse, 400, message)
             self.assertEqual((error.feature, error.prompt_tokens), ("max_tokens", 600))
