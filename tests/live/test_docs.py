@@ -72,6 +72,18 @@ class Docs(unittest.TestCase):
                 ran += len(commands + program)
         self.assertGreater(ran, 15)
 
+    def test_the_readmes_program_prints_the_same_with_no_server(self):
+        self.begin_in_a_fresh_copy()
+        (program,) = [each.code for each in snippets(ROOT / "README.md") if each.run_by]
+        (self.folder / "notes").mkdir()
+        for name, note in (("a.txt", "The meeting moved to Friday."), ("b.txt", "Buy milk.")):
+            (self.folder / "notes" / name).write_text(note)
+        command = (sys.executable, "-c", program.replace("gemma4:e2b", "smollm2-135m"))
+        with servers.ollama() as own:
+            live = self.execute(*command, ADAPTER_BASE_URL=own.url, ADAPTER_RECORD="1")
+        self.assertRegex(live, r"^2 \S")
+        self.assertEqual(self.execute(*command, ADAPTER_BASE_URL=own.url), live)
+
     def test_the_upgrade_prints_what_its_page_shows(self):
         self.begin_in_a_fresh_copy()
         (measure,) = blocks(WALK_THROUGH, "sh")
