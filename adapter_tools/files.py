@@ -58,6 +58,13 @@ def check_writable(path: StrPath) -> None:
         raise ValueError(f"cannot write {path}: it is a folder, or its folder is missing or read-only")
 
 
+def make_room(path: StrPath) -> None:
+    """Make the folder of a file that is to be written, and check it as `check_writable` does."""
+    with suppress(OSError):  # the check says so in better words
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+    check_writable(path)
+
+
 def write_json(path: StrPath, document: object) -> None:
     check_writable(path)
     data = json_bytes(document)

@@ -8,7 +8,7 @@ from argparse import ArgumentParser, Namespace
 from adapters import ADAPTERS, OpenAICompatibleAdapter
 
 from .. import manifest
-from ..files import check_writable
+from ..files import make_room
 from ..probe.catalogue import PROBES
 from ..probe.measuring import NotServed, measure, probes_for
 from . import matrix
@@ -28,7 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     if arguments.out:
-        check_writable(arguments.out)
+        make_room(arguments.out)
     settings = settings_of(arguments)
     formats = [ADAPTERS[api] for api in dict.fromkeys(arguments.api or ADAPTERS)]
     # If no format has any of the probes, the first is kept, for `measure` to say so.

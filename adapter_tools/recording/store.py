@@ -12,14 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from .. import wire_file
-from ..files import StrPath, check_writable, locked, write_json
+from ..files import StrPath, locked, make_room, write_json
 from ..wire_file import Entry, Recording
 from .sameness import is_same, setting_of, with_old_entries
 
 
 class Store:
     def __init__(self, path: StrPath) -> None:
-        check_writable(path)
+        make_room(path)
         self._path = Path(path).absolute()  # a test may change the working folder before it ends
         self._stamp = self._stamp_now()
         #: Whether someone else has written the file since this recorder began.

@@ -224,6 +224,10 @@ class Serve(evidence.FileTest):
         self.assertEqual((idle.status, cut_off.status, self.path.read_bytes()), (1, 1, before))
         self.assertRegex(idle.said + cut_off.said, "(?s)no request was made.*no server was reached")
 
+    def test_it_makes_the_files_folder(self):
+        self.path = self.folder / "new" / "folder" / "traffic.json"
+        self.assertEqual(self.both(lambda url: fetch(url, CHAT, HI | {"stream": False}))[0], 200)
+
     def test_no_traffic_makes_no_file(self):
         with self.recording() as idle:
             pass
