@@ -11,6 +11,7 @@ from adapter_wire.redaction import one_line
 
 from .. import manifest, wire_file
 from ..names import check_known, plain_model
+from ..probe.catalogue import PROBES
 from ..provenance import stated_parts
 from ..verdict import Verdict, by_subject, judge, shortfalls, to_json
 from ..wire_file import Entry
@@ -50,6 +51,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     recording = wire_file.load(arguments.recording)
     manifests = [each for path in arguments.manifest for each in manifest.load(path)]
+    # A manifest may hold probes that this release lacks.
+    check_known("probe", arguments.require, [*PROBES, *(name for each in manifests for name in each.probes)])
     for key, what, names in (("model", "model", arguments.model), ("adapter", "format", arguments.api)):
         if chosen := [plain_model(name) for name in names or ()]:
             recorded = (plain_model(entry[key]) for entry in (*recording.rows, *recording.unsent))

@@ -149,7 +149,8 @@ class Runs(GateTest):
 
     def test_a_mistyped_name_suggests_the_right_one(self):
         for typed, meant in (("sead", "seed"), ("schema", "json_schema"), ("think", "thinking")):
-            self.assert_fails(cut(row()), f"did you mean {meant}?", typed)
+            said = f"request: there is no probe named {typed} (did you mean {meant}?)"
+            self.assertEqual(self.gate(cut(row()), "stop", typed), (1, said))
 
     def test_a_model_and_its_latest_tag_are_one(self):
         tagged = [
