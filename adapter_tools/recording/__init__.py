@@ -2,6 +2,6 @@
 
 from .recorder import Recorder
 from .replay import Replay, ReplayMiss
-from .switch import recorded
+from .switch import recorded, recorded_test
 
-__all__ = ["Recorder", "Replay", "ReplayMiss", "recorded"]
+__all__ = ["Recorder", "Replay", "ReplayMiss", "recorded", "recorded_test"]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import platform
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -42,6 +44,7 @@ class Recorder:
         # Each call's tape, by its body's identity and, for a wrapper that passes on a copy, by its body.
         self._calls: dict[int | bytes, Tape] = {}
         self._told: WeakSet[AdapterError] = WeakSet()
+        self._earlier_failure = getattr(sys, "last_value", None)
 
     def open(self, request: HttpRequest, deadline: float) -> Tape:
         with self._new_tape(request) as tape:
@@ -116,9 +119,17 @@ class Recorder:
         # A call that failed is often the point of recording.
         if error is not None and (not isinstance(error, AdapterError) or error.reason in NOT_REACHED):
             return
+        if self._ends_a_failed_test():
+            return
         tapes = [each for each in self._heard if isinstance(each, Tape)]
         if tapes and not any(tape.reached_server for tape in tapes):
             # The application caught the error, so nothing else will say so.
             warnings.warn(f"no server was reached, so {self.path} was not written", stacklevel=2)
         else:
             self.save()
+
+    def _ends_a_failed_test(self) -> bool:
+        """pytest raises nothing into a fixture, but leaves the test's exception where a debugger looks."""
+        failure = getattr(sys, "last_value", None)
+        is_teardown = os.environ.get("PYTEST_CURRENT_TEST", "").endswith("(teardown)")
+        return is_teardown and failure is not None and failure is not self._earlier_failure

@@ -208,20 +208,72 @@ class TheFile(RecorderTest):
         with mock.patch.dict(os.environ, ADAPTER_RECORD="please"):
             self.assertRaisesRegex(ValueError, "ADAPTER_RECORD", recorded, path)
 
-    @unittest.skipUnless(find_spec("pytest"), "needs pytest")
-    def test_the_fixture_in_the_docs(self):
+
+@unittest.skipUnless(find_spec("pytest"), "needs pytest")
+class FixtureInTheDocs(RecorderTest):
+    def setUp(self):
+        super().setUp()
         page = (evidence.ROOT / "docs" / "testing.md").read_text("utf-8")
-        fixture = re.search(r"(?s)```python\n(import pytest\n.*?)```", page)[1]
-        test = "def test_hi(adapter):\n    assert adapter.complete('m', ChatRequest('Hi')).text == 'Hello'\n"
-        (self.folder / "test_app.py").write_text(f"from adapters import ChatRequest\n{fixture}{test}")
-        env = os.environ | {"PYTHONPATH": str(evidence.ROOT), "ADAPTER_BASE_URL": self.server.url}
-        for switch, status in (("0", 1), ("1", 0), ("0", 0)):
-            self.server.requests.clear()
-            command, variables = [sys.executable, "-m", "pytest"], env | {"ADAPTER_RECORD": switch}
-            done = subprocess.run(command, cwd=self.folder, env=variables, capture_output=True, text=True)
-            self.assertEqual(
-                (done.returncode, bool(self.server.requests)), (status, switch == "1"), done.stdout
+        self.fixture = re.search(r"(?s)```python\n(import pytest\n.*?)```", page)[1]
+
+    def pytest(self, tests, switch="1"):
+        """The exit status."""
+        ask = "def ask(adapter, text):\n    assert adapter.complete('m', ChatRequest(text)).text == 'Hello'\n"
+        (self.folder / "test_app.py").write_text(f"from adapters import *\n{self.fixture}{ask}{tests}")
+        env = {
+            "PYTHONPATH": str(evidence.ROOT),
+            "ADAPTER_BASE_URL": self.server.url,
+            "ADAPTER_RECORD": switch,
+        }
+        command = [sys.executable, "-B", "-m", "pytest"]
+        return subprocess.run(command, cwd=self.folder, env=os.environ | env, capture_output=True).returncode
+
+    def files(self):
+        return {path.name: path.read_bytes() for path in self.folder.glob("traffic/test_app/*")}
+
+    def assert_kept_after(self, *stops):
+        def tests(*middles):
+            return "".join(
+                f"def test_{at}(adapter):\n ask(adapter, 'a')\n {middle}\n ask(adapter, 'b')\n"
+                for at, middle in enumerate(middles)
             )
+
+        self.assertEqual(self.pytest(tests(*["pass"] * (len(stops) + 1))), 0)
+        before = self.files()
+        self.assertNotEqual(self.pytest(tests(stops[0], "ask(adapter, 'c')", *stops[1:])), 0)
+        changed = [name for name, data in self.files().items() if data != before[name]]
+        self.assertEqual(changed, ["test_1.json"])
+
+    def test_a_test_that_does_not_pass_leaves_its_file(self):
+        self.assert_kept_after(
+            "raise KeyError",
+            "raise AdapterError('timeout', 'slow')",
+            "pytest.fail()",
+            "pytest.skip()",
+            "pytest.xfail()",
+            "raise KeyboardInterrupt",
+        )
+
+    def test_so_does_an_exception_under_a_fixture_with_its_own_path(self):
+        own = "recorded(f'traffic/test_app/{request.node.name}.json')"
+        self.fixture = self.fixture.replace("recorded_test(request)", own).replace(
+            "recorded_test", "recorded"
+        )
+        self.assert_kept_after("raise KeyError", "assert False")
+
+    def test_each_test_has_a_file_of_its_own(self):
+        ids = ["a/b", "a:b", "a::b", "A:b", "../../x", "\u00e9", "x" * 300, "x" * 301]
+        tests = f"@pytest.mark.parametrize('text', {ids!a})\ndef test_x(adapter, text): ask(adapter, text)\n"
+        tests += "".join(f"class Test{c}:\n def test_x(self, adapter): ask(adapter, '{c}')\n" for c in "AB")
+        self.assertEqual((self.pytest(tests, "0"), self.server.requests), (1, []))
+        self.assertEqual(self.pytest(tests), 0)
+        self.server.requests.clear()
+        self.assertEqual((self.pytest(tests, "0"), self.server.requests), (0, []))
+        names = sorted(self.files())
+        self.assertEqual(names[:2], ["TestA.test_x.json", "TestB.test_x.json"])
+        self.assertEqual(len({name.lower() for name in names}), len(ids) + 2)
+        for name in names:
+            self.assertRegex(name, r"^[\w.-]{1,94}$")
 
 
 class RecordingAgain(RecorderTest):
