@@ -11,6 +11,7 @@ from adapters import Adapter, AdapterError, ChatResult, Embeddings, Provenance, 
 
 from . import manifest, wire_file
 from .cases import Ending, escaped_limit
+from .exchanges import NO_MODEL, Exchange, Exchanges, exchanges_in
 from .files import StrPath, read_json
 from .manifest import Manifest
 from .measures import SAME_VECTOR, Measured, is_measure, is_sound, likeness
@@ -27,6 +28,7 @@ Kind = Literal["REGRESSION", "improved", "changed", "added"]
 Move = tuple[Kind, str, str]
 Item = TypeVar("Item")
 _Played = tuple[Entry, Ending | Measured]
+_Case = _Played | Exchange
 #: By model and format: what was measured, and each probe or case.
 Side = dict[tuple[str, str], tuple[Provenance, Mapping[str, Item]]]
 
@@ -72,7 +74,7 @@ def of_files(old: StrPath, new: StrPath, only: Narrowing = _EVERYTHING) -> Diff:
         return of_manifests(manifest.from_document(before, old), manifest.from_document(after, new), only)
     recordings = wire_file.from_document(before, old), wire_file.from_document(after, new)
     for path, recording in zip((old, new), recordings, strict=True):
-        if not (recording.rows or Player(recording).measures()):
+        if not (recording.rows or Player(recording).measures() or exchanges_in(recording)):
             raise ValueError(f"{path} has no exchanges to compare")
     return of_recordings(*recordings, only=only)
 
@@ -87,8 +89,17 @@ def of_manifests(old: Sequence[Manifest], new: Sequence[Manifest], only: Narrowi
 def of_recordings(
     old: Recording, new: Recording, formats: Sequence[type[Adapter]] = (), only: Narrowing = _EVERYTHING
 ) -> Diff:
-    sides = _narrowed(_cases(Player(old, formats)), _cases(Player(new, formats)), only, "case")
-    return _compare(*sides, _case_moves, lambda _, played: _is_good(*played), _error_message)
+    before = exchanges_in(old)
+    after = exchanges_in(new, like=before)
+    was = _cases(Player(old, formats), _comparable(before, after))
+    now = _cases(Player(new, formats), _comparable(after, before))
+    return _compare(*_narrowed(was, now, only, "case"), _moves, _went_well, _error_message)
+
+
+def _comparable(own: Exchanges, other: Exchanges) -> list[Exchange]:
+    """Which look-ups a client makes depends on its release and on the server, so one may come or go."""
+    names = {each.name for each in other.values()}
+    return [each for each in own.values() if each.name in names or not each.may_be_a_look_up]
 
 
 def _narrowed(old: Side[Item], new: Side[Item], only: Narrowing, noun: str) -> tuple[Side[Item], Side[Item]]:
@@ -97,9 +108,10 @@ def _narrowed(old: Side[Item], new: Side[Item], only: Narrowing, noun: str) -> t
     check_known("model", models, (model for model, _ in (*old, *new)))
     check_known("format", only.apis, (api for _, api in (*old, *new)))
     check_known(noun, only.names, (name for _, items in (*old.values(), *new.values()) for name in items))
-    old_models, new_models = ({model for model, _ in side} for side in (old, new))
-    if len(old_models) == len(new_models) == 1:  # one model against another
-        old, models = {(min(new_models), api): measured for (_, api), measured in old.items()}, []
+    was, now = _only_model(old), _only_model(new)
+    if was and now and all(model != now for model, _ in old):  # one model against another
+        old = {(now if model == was else model, api): measured for (model, api), measured in old.items()}
+        models = [now if model == was else model for model in models]
     if not old.keys() & new.keys():
         raise ValueError(
             "the files have no model and format in common; to compare two models, give one in each"
@@ -113,6 +125,17 @@ def _narrowed(old: Side[Item], new: Side[Item], only: Narrowing, noun: str) -> t
     if not any(kept):
         raise ValueError(f"neither file has that model, format and {noun} together")
     return kept
+
+
+def _only_model(side: Side[Item]) -> str | None:
+    """The model that a file is about, if that is one. A chat model may have an embedding model beside it."""
+    main = {
+        model
+        for (model, _), (_, items) in side.items()
+        if not items or not all(isinstance(item, Exchange) for item in items.values())
+    }
+    models = main or {model for model, _ in side} - {NO_MODEL}
+    return min(models) if len(models) == 1 else None
 
 
 def _compare(
@@ -164,15 +187,48 @@ def _probe_moves(name: str, old: Finding, new: Finding) -> Iterator[Move]:
         yield _kind(is_good(name, old.state), is_good(name, new.state)), old.state, new.state
 
 
-def _cases(player: Player) -> Side[_Played]:
+def _cases(player: Player, exchanges: Iterable[Exchange]) -> Side[_Case]:
     recorded = Recorded(player)
-    found: dict[tuple[str, str], tuple[Provenance, dict[str, _Played]]] = {}
+    found: dict[tuple[str, str], tuple[Provenance, dict[str, _Case]]] = {}
     entries = [*player.entries(), *player.measures()]
     plain = named_entries(entry | {"model": plain_model(entry["model"])} for entry in entries)
     for entry, (labels, name) in zip(entries, plain, strict=True):
         _, cases = found.setdefault((labels["model"], labels["adapter"]), (recorded.of(entry), {}))
         cases[name] = entry, player.measured(entry) if "exchanges" in entry else player.ending(entry)
+    for each in exchanges:
+        if (key := (plain_model(each.model), each.api)) not in found:
+            found[key] = recorded.of({"model": each.model, "adapter": each.api}), {}
+        found[key][1][each.name] = each
     return dict(found)
+
+
+def _went_well(name: str, case: _Case) -> bool:
+    if isinstance(case, Exchange):
+        return not all(turn.failed for turn in case.turns)
+    return _is_good(*case)
+
+
+def _moves(name: str, old: _Case, new: _Case) -> Iterable[Move]:
+    if not isinstance(old, Exchange) and not isinstance(new, Exchange):
+        return _case_moves(old, new)
+    if isinstance(old, Exchange) and isinstance(new, Exchange):
+        return dict.fromkeys(_exchange_moves(old, new))
+    raise ValueError(f"{name} is a standard case in one file, and an application's request in the other")
+
+
+def _exchange_moves(old: Exchange, new: Exchange) -> Iterator[Move]:
+    for at in range(max(len(old.turns), len(new.turns))):
+        was, now = (each.turns[min(at, len(each.turns) - 1)] for each in (old, new))  # as a replay answers
+        before, after = was.ending, now.ending
+        if was.summary != now.summary:
+            yield _kind(not was.failed, not now.failed), was.summary, now.summary
+        if isinstance(before, Embeddings) and isinstance(after, Embeddings):
+            yield from _vector_moves(before, after, same_texts=old.texts == new.texts)
+            yield from _count_moves("input", before.input_tokens, after.input_tokens)
+        elif isinstance(before, TokenCount) and isinstance(after, TokenCount):
+            yield from _size_moves(before, after)
+        elif isinstance(before, Embeddings) and not now.failed:
+            yield "REGRESSION", "vectors", "vectors in another shape"
 
 
 def _is_good(entry: Entry, ending: Ending | Measured) -> bool:
@@ -181,7 +237,7 @@ def _is_good(entry: Entry, ending: Ending | Measured) -> bool:
     return isinstance(ending, ChatResult | AdapterError) and is_expected(entry, ending)
 
 
-def _case_moves(name: str, old: _Played, new: _Played) -> Iterator[Move]:
+def _case_moves(old: _Played, new: _Played) -> Iterator[Move]:
     (_, before), (entry, after) = old, new
     if isinstance(before, ChatResult) and isinstance(after, ChatResult):
         escaped = [escaped_limit(entry["case"], ending) for ending in (before, after)]
@@ -200,8 +256,7 @@ def _case_moves(name: str, old: _Played, new: _Played) -> Iterator[Move]:
         else:
             yield from _count_moves("input", before.input_tokens, after.input_tokens)
     elif isinstance(before, TokenCount) and isinstance(after, TokenCount):
-        yield from _count_moves("input", before.input_tokens, after.input_tokens)
-        yield from _count_moves("context", before.context_tokens, after.context_tokens)
+        yield from _size_moves(before, after)
     elif (was := _summary(before)) != (now := _summary(after)):
         kind = _kind(_is_good(*old), _is_good(*new))
         if kind == "changed" and {was, now} == {"result", "unsupported"}:  # a case may allow either
@@ -209,8 +264,9 @@ def _case_moves(name: str, old: _Played, new: _Played) -> Iterator[Move]:
         yield kind, was, now
 
 
-def _error_message(played: _Played) -> str:
-    return played[1].message if isinstance(played[1], AdapterError) else ""
+def _error_message(case: _Case) -> str:
+    ending = case.worst.ending if isinstance(case, Exchange) else case[1]
+    return ending.message if isinstance(ending, AdapterError) else ""
 
 
 def _summary(ending: Ending | Measured) -> str:
@@ -253,6 +309,11 @@ def _count_moves(what: str, old: int | None, new: int | None) -> Iterator[Move]:
         yield _kind(old is not None, new is not None), was, now
 
 
+def _size_moves(old: TokenCount, new: TokenCount) -> Iterator[Move]:
+    yield from _count_moves("input", old.input_tokens, new.input_tokens)
+    yield from _count_moves("context", old.context_tokens, new.context_tokens)
+
+
 def _extra_moves(old: ChatResult[object], new: ChatResult[object], with_timings: bool) -> Iterator[Move]:
     """Only whether they are given: their values differ from run to run."""
     given = {"logprobs": [each.logprobs is not None for each in (old, new)]}
@@ -263,11 +324,13 @@ def _extra_moves(old: ChatResult[object], new: ChatResult[object], with_timings:
             yield _kind(had, has), what if had else f"no {what}", what if has else f"no {what}"
 
 
-def _vector_moves(old: Embeddings, new: Embeddings) -> Iterator[Move]:
+def _vector_moves(old: Embeddings, new: Embeddings, same_texts: bool = True) -> Iterator[Move]:
     """Vectors that moved cannot be searched together with those already stored."""
     was, now = (f"{len(each.vectors[0])} dimensions" for each in (old, new))
     if was != now:
         yield "REGRESSION", was, now
+    elif not same_texts:
+        yield "changed", "texts", "other texts, so the vectors were not compared"
     elif (cosine := likeness(old, new)) < SAME_VECTOR:
         yield "REGRESSION", "vectors", f"other vectors (cosine {cosine:.4f})"
 

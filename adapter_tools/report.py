@@ -8,6 +8,7 @@ from typing import Any
 from adapters import Adapter, AdapterError, ChatResult, Embeddings, TokenCount
 
 from .cases import Ending
+from .exchanges import Answered, exchanges_in
 from .measures import SAME_VECTOR, Measured, likeness
 from .recording.player import Player
 from .wire_file import Entry, Recording, error_keys
@@ -15,10 +16,10 @@ from .wire_file import Entry, Recording, error_keys
 Report = dict[str, dict[str, dict[str, Any]]]
 
 
-def outcome_of(ending: Ending | Measured) -> dict[str, Any]:
+def outcome_of(ending: Ending | Measured | Answered) -> dict[str, Any]:
     if isinstance(ending, AdapterError):
         return error_keys(ending)
-    if isinstance(ending, TokenCount):
+    if isinstance(ending, TokenCount | Answered):
         return ending._asdict()
     if isinstance(ending, Embeddings):
         size = {"vectors": len(ending.vectors), "dimensions": len(ending.vectors[0])}
@@ -60,11 +61,19 @@ def make_report(recording: Recording, formats: Iterable[type[Adapter]] = ()) -> 
             if (cosine := likeness(first, ending)) < SAME_VECTOR:
                 outcome["cosine_to_first"] = round(cosine, 4)
         report.setdefault(entry["model"], {}).setdefault(entry["case"], {})[entry["adapter"]] = outcome
+    for asked in exchanges_in(recording).values():
+        outcome = outcome_of(asked.worst.ending)
+        report.setdefault(asked.model, {}).setdefault(asked.name, {})[asked.api] = outcome
     for cases in report.values():
         for outcomes in cases.values():
-            compared = [each.get("error", each) for each in outcomes.values() if "refused" not in each]
+            compared = [each.get("error", each) for each in answers(outcomes)]
             outcomes["agree"] = all(each == compared[0] for each in compared)
     return report
+
+
+def answers(outcomes: dict[str, Any]) -> list[dict[str, Any]]:
+    """The outcomes of a case that count in the comparison, which takes two."""
+    return [each for api, each in outcomes.items() if api != "agree" and "refused" not in each]
 
 
 def timed_replies(recording: Recording) -> dict[str, dict[str, ChatResult[Any]]]:

@@ -11,6 +11,8 @@ from .files import StrPath, check_kind, read_json
 
 FORMAT_VERSION = 1
 Entry = dict[str, Any]
+#: In the place of a format's name, on a request through `serve` that is not for a chat endpoint.
+ANY_CLIENT = "http"
 
 _LABELS = {"model": str, "adapter": str, "case": str}
 _REPLY = {"status": (int, type(None)), "body": str}

@@ -20,12 +20,11 @@ from adapter_wire.transport import Address, HttpRequest, Response, Transport
 
 from ..canned import CannedResponse
 from ..progress import silent
+from ..wire_file import ANY_CLIENT
 from .matching import asked_in, chat_api
 from .replay import ReplayMiss
 from .tape import KEPT_HEADERS, NOT_REACHED
 
-#: In the place of a format's name, on a request that is not for a chat endpoint.
-ANY_CLIENT = "http"
 _NOWHERE = Address("http", "127.0.0.1", 0, local=True)
 _OWN_TO_A_CONNECTION = re.compile(
     "host|connection|keep-alive|content-length|transfer-encoding|te|trailer|upgrade|expect|accept-encoding"

@@ -149,7 +149,7 @@ class OnAScriptedServer(evidence.FileTest):
 
     def test_the_report_shows_them(self):
         _, out, _ = self.command(record_wire.main, "--record", self.record(), "--out", self.folder / "r.json")
-        for shown in (r"count +\d+ tokens of 1000", "1 logprobs", r"generate 250 ms, 20\.0 tokens/s"):
+        for shown in (r"count +\d+ of 1000", "1 logprob", r"generate 250 ms, 20\.0 tokens/s"):
             self.assertRegex(out, shown)
 
     def test_diff_sees_what_is_lost(self):

@@ -274,6 +274,7 @@ class RecordWire(RecordingTest):
         status, out, _ = self.main()
         self.assertEqual(status, 0)
         self.assertRegex(out, r"missing-model +(model_not_found +){3}agree")
+        self.assertLessEqual(max(map(len, out.splitlines())), 80)
         written = (self.folder / "contract-report.json").read_bytes()
         self.assertTrue(written == (ROOT / "contract-report.json").read_bytes())
 
