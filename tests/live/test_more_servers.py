@@ -18,7 +18,8 @@ from lab import python_servers, vision
 from tests.support.live import APIS, LAB, PLAIN, QUESTION, WAYS, WEATHER, LiveCase, cats
 
 ASK = ChatRequest(QUESTION, 12)
-STORY = ChatRequest("Write a long story about a dragon.", 24)
+# Long enough that a penalty has a close choice to tip.
+STORY = ChatRequest("Write a long story about a dragon.", 64)
 BOTH = (OPENAI, ANTHROPIC)
 
 
