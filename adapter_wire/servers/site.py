@@ -24,6 +24,7 @@ class Site:
         self.feedback = Feedback()
         self._endpoint = endpoint
         self._keys = distinctive_keys(headers)
+        self._last_read: dict[str, tuple[bytes, Any]] = {}
         # What stands in the place of /v1: a base may have a version of its own, or none.
         is_versioned = endpoint.startswith("/v1/")
         self._v1 = self.chat_path.removesuffix(endpoint[3:]) if is_versioned else f"{self.root}/v1"
@@ -73,7 +74,15 @@ class Site:
         self, path: str, body: object = None, subject: str = "", edition: str | None = None
     ) -> Plan[Any]:
         """The JSON at `path` under the root, or None if the server has no such thing. An outage raises."""
-        return document_of((yield self.request(self.root + path, body, subject)._replace(edition=edition)))
+        request = self.request(self.root + path, body, subject)
+        response = yield request._replace(edition=edition) if edition else request
+        # It is asked for every call, and nearly always says what it said before.
+        last = self._last_read.get(path)
+        if last is None or last[0] != response.body or response.status != 200:
+            last = response.body, document_of(response)
+            if response.status == 200 and body is None and "?" not in path:
+                self._last_read[path] = last
+        return last[1]
 
     def label(self, value: object, limit: int = 60) -> str | None:
         """A version or a digest as the server gave it, fit for evidence and for files."""

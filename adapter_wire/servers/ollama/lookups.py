@@ -30,16 +30,19 @@ def is_cloud_name(model: str) -> bool:
 def describe(site: Site, model: str, before: ModelInfo | None) -> Plan[ModelInfo]:
     tags = yield from site.look_up("/api/tags")
     entry = _entry(tags, model)
+    digest = text_of(dig(entry, "digest"))
+    remote = is_cloud_name(model) or bool(dig(entry, "remote_host") or dig(entry, "remote_model"))
+    is_barred = remote and not site.allow_remote
+    if digest and not is_barred and before is not None and before.exists and before.digest == digest:
+        return before
     listed = ModelInfo(
         exists=True if entry else None,
-        digest=site.label(dig(entry, "digest"), 100),
+        digest=site.label(digest, 100),
         size=positive(dig(entry, "size")),
-        remote=is_cloud_name(model) or bool(dig(entry, "remote_host") or dig(entry, "remote_model")),
+        remote=remote,
     )
-    if listed.remote and not site.allow_remote:  # /api/show would be forwarded too
+    if is_barred:  # /api/show would be forwarded too
         return listed
-    if listed.digest and before is not None and before.exists and before.digest == listed.digest:
-        return before
     shown = yield from site.look_up("/api/show", {"model": model}, edition=listed.digest)
     if not any(dig(shown, key) for key in ("capabilities", "model_info", "template", "details")):
         is_missing = type(dig(tags, "models")) is list and entry is None
@@ -113,7 +116,7 @@ def loaded_windows(running: Any, model: str, info: ModelInfo) -> set[int | None]
     if type(runners := dig(running, "models")) is not list:
         return None
     own = _entry(running, model)
-    alike = [entry for entry in runners if info.weights and _weights(entry) == info.weights]
+    alike = (entry for entry in runners if info.weights and _weights(entry) == info.weights)
     return {positive(dig(entry, "context_length")) for entry in ([own] if own else alike)}
 
 
