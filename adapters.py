@@ -824,6 +824,8 @@ class Adapter:
             error = self._error(told, errand.path, errand.model, errand.reply, errand.history, errand.profile)
             outcome = errand.outcome(f"{error.kind}/{error.reason}" if fault else "left")
             errand.failed(fault, error)
+            # A failed stream and its error refer to each other, and must not keep a large body with them.
+            told.raw = errand.reply.raw = caught.__traceback__ = caught.__context__ = None
         except BaseException as other:
             error = other
             outcome = errand.outcome(type(other).__name__ if isinstance(other, Exception) else "left")
@@ -836,7 +838,10 @@ class Adapter:
             tell(observers, "left", operation, outcome)
         else:
             tell(observers, "failed", operation, outcome, error)
-        raise error  # out here it has no context, which would hold the server's bytes and perhaps the key
+        try:
+            raise error  # out here it has no context, which would hold the server's bytes and perhaps the key
+        finally:
+            del error  # or its traceback would keep it, and the reply, until a garbage collection
 
     def _ask(self, plan: Plan[_T], path: str = "") -> _T:
         try:

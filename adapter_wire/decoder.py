@@ -130,6 +130,10 @@ class StreamDecoder:
             reply.first_token_at = monotonic()
         return real
 
+    def discard(self) -> None:
+        """Let go of what was unfinished when the stream failed, which may be large."""
+        self._frames, self._whole = JsonLines().feed, bytearray()
+
     def _take_marker(self, payload: bytes) -> bool:
         if payload.startswith(ERROR_MARK):
             raise read_error(200, payload.removeprefix(ERROR_MARK))

@@ -85,6 +85,7 @@ class _Stream(Generic[R]):
             if self._result is None and self._error is None:
                 self._error = self._error_for(error)
                 self._ready.clear()
+                self._decoder.discard()
         finally:
             if self._response is not None:
                 self._response.close()

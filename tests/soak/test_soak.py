@@ -55,7 +55,7 @@ class Capped(LoopbackCase):
             argument,
         ]
         done = subprocess.run(command, cwd=test_properties.ROOT, capture_output=True, text=True, timeout=600)
-        self.assertEqual((done.returncode, done.stderr), (0, ""))
+        self.assertEqual((done.returncode, done.stderr), (0, ""), done.stderr)
         return json.loads(done.stdout)
 
     def assert_ends(self, expected, format, script, ways=WAYS):

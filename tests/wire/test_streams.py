@@ -1,8 +1,10 @@
 """Streams and connections at the socket, against scripted servers."""
 
 import asyncio
+import gc
 import socket
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -295,3 +297,20 @@ class Reuse(LoopbackCase):
                 adapter = self.connect(OpenAI, f"127.0.0.1:{listener.getsockname()[1]}")
                 error = call(way, adapter, "scripted", ChatRequest("x" * 2**23))
                 self.assert_fails(error, "http/invalid_request", "too big")
+
+
+class Memory(LoopbackCase):
+    def test_a_failed_call_lets_go_of_its_reply_without_a_garbage_collection(self):
+        large = b'{"a": "' + b"a" * 2**22
+        scripts = http(large), [CHUNKED, chunk(large), CLOSE], [CHUNKED, chunk(b"data: " + large), CLOSE]
+        gc.disable()
+        self.addCleanup(gc.enable)
+        for script in scripts:
+            adapter = self.enterContext(OpenAI(self.serve(script).url, server="generic"))
+            for way in WAYS:
+                tracemalloc.start()
+                try:
+                    self.assertIsInstance(call(way, adapter, "m", ASK), AdapterError)
+                    self.assertLess(tracemalloc.get_traced_memory()[0], len(large) // 2, way)
+                finally:
+                    tracemalloc.stop()
