@@ -111,7 +111,7 @@ class Serve(LiveCase, evidence.FileTest):
         self.assertNotIn(KEY, path.read_text())
         self.assertEqual(again.read_text(), path.read_text())
         cases = make_report(wire_file.load(path))[PLAIN].values()
-        texts = [outcome["text"] for case in cases for api, outcome in case.items() if api != "agree"]
+        texts = [outcome["text"] for case in cases for api, outcome in case.items() if api in APIS]
         self.assertEqual((texts[0], live[1] in texts[1:]), (live[0], True))
         self.assertEqual(self.command(record_wire.main, "diff", path, again)[0], 0)
 
