@@ -9,7 +9,7 @@ from .call import Errand
 from .checks import is_blank
 from .driver import Plan
 from .faults import Fault
-from .features import Feature, refused
+from .features import Feature, ModelInfo, refused
 from .json_text import dump_json
 from .observers import Operation
 from .proof import cut_count
@@ -59,6 +59,7 @@ class Embed(Errand):
         self._allow_truncation = allow_truncation
         self._batch_size = batch_size
         self._refuses_long_texts = False
+        self._window: int | None = None
         self.vectors: list[array[float]] = []
 
     def operation(self) -> Operation:
@@ -73,9 +74,12 @@ class Embed(Errand):
                 raise refused(feature.field, why)
         self._refuses_long_texts = bool(profile.obeys and info.exists and not info.remote)
         counts = []
-        for texts in _batches(self._texts, self._batch_size):
+        marks = profile.uncounted_marks if self._refuses_long_texts and not self._allow_truncation else 0
+        for texts in _batches(self._texts, 1 if marks else self._batch_size):  # a batch has only one count
             try:
                 batch = self._read((yield from self._send(texts)), texts)
+                if marks:
+                    yield from self._check_room(batch.input_tokens, marks, info)
             except Fault as fault:
                 if fault.reason == "context_overflow":
                     fault.advice = "split the text" + ", or pass allow_truncation=True" * bool(
@@ -122,6 +126,18 @@ class Embed(Errand):
             cut.status = 200
             raise cut
         return batch
+
+    def _check_room(self, counted: int | None, marks: int, info: ModelInfo) -> Plan[None]:
+        """Raise if a text passed the server's own test, but does not fit with the marks around it."""
+        if self._window is None:
+            running = backend_of(self.profile).running_window(self.server.site, self.model, info)
+            window = info.configured_window() or (yield from running)
+            self._window = min(window, info.trained_context or window) if window else 0
+        if not (counted and self._window):
+            self._refuses_long_texts = False
+        elif counted + marks > self._window:
+            message = f"it has {counted + marks} tokens, so the server cut it to {self._window}"
+            raise Fault("context_overflow", message, status=200, context_tokens=self._window)
 
     def _keep(self, batch: Batch) -> None:
         width = self._dimensions or len((self.vectors or batch.vectors)[0])

@@ -87,6 +87,8 @@ class Profile(NamedTuple):
     leaves_stop: bool = False
     #: Its counts are made up, as a script's are, so they show neither a cut prompt nor a reached limit.
     invents_counts: bool = False
+    #: The start and end tokens that it forgets when it tests a text to embed, and then cuts to make room for.
+    uncounted_marks: int = 0
     #: The hosts that it is known by, with no look-up. One that starts with a dot is a suffix.
     hosts: tuple[str, ...] = ()
     #: Release 0.1.0 took it for generic, and that release's recordings have to be replayed so.
@@ -172,7 +174,8 @@ _WITHOUT_LEVELS = _OLLAMA_ANTHROPIC._replace(
 )
 _OLLAMA_0_14 = _with_dialect(_OLLAMA_0_23_4, ANTHROPIC, _WITHOUT_LEVELS)
 _OLLAMA_0_12_11 = _OLLAMA_0_14._replace(
-    lacks={ANTHROPIC: f"Ollama serves this format from 0.14.0; upgrade it, or use {NATIVE}"}
+    lacks={ANTHROPIC: f"Ollama serves this format from 0.14.0; upgrade it, or use {NATIVE}"},
+    uncounted_marks=2,
 )
 _OLLAMA_0_12_6 = _OLLAMA_0_12_11._replace(
     refuses={**OLLAMA.refuses, Feature.LOGPROBS: "Ollama gives them from 0.12.11; upgrade it"}

@@ -46,11 +46,11 @@ class Embeddings(LiveCase):
         )
 
     def test_the_vectors_are_the_references(self):
-        # Ollama's tokenizer does not strip accents; the lab's page has the cause.
+        # This Ollama's tokenizer does not strip accents; the lab's page has the cause.
         pairs = [
             pair
             for pair in zip(REFERENCE["texts"], REFERENCE["vectors"], strict=True)
-            if IS_LLAMA or pair[0].isascii()
+            if LAB != "ollama-0.24.0" or pair[0].isascii()
         ]
         for api in APIS:
             found = self.adapter(api, self.url).embed("minilm", [text for text, _ in pairs], batch_size=2)
@@ -61,8 +61,9 @@ class Embeddings(LiveCase):
     def test_a_text_is_whole_or_named(self):
         for api in APIS:
             adapter = self.adapter(api, self.url)
-            self.assertEqual(adapter.embed("minilm", cats(505)).input_tokens, 507)
-            for size in (511, 600, 3000):
+            counted = 510 if LAB == "ollama-0.12.10" else 512  # it leaves out the start and end tokens
+            self.assertEqual(adapter.embed("minilm", cats(510)).input_tokens, counted)
+            for size in (511, 512, 600, 3000):
                 with self.subTest(api, size=size), self.fails("context_overflow", index=2):
                     adapter.embed("minilm", ["A cat.", "international " * 220, cats(size), "A dog."])
 

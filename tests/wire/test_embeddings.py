@@ -52,6 +52,16 @@ class OnOllama(ScriptedCase):
                     (found.model, found.evidence.adapter, found.evidence.unchecked), (MODEL, api, ())
                 )
 
+    def test_an_old_release_cuts_a_text_that_fits_only_without_its_start_and_end_tokens(self):
+        self.server.version, self.server.window = "0.12.10", 100
+        for server in ("auto", "ollama"):
+            adapter = self.server.adapter(server=server)
+            self.assertEqual(adapter.embed(MODEL, ["a", "b" * 98]).evidence.unchecked, ())
+            error = self.failure("context_overflow", adapter.embed, MODEL, ["a", "b" * 99, "c"])
+            self.assertEqual((error.index, error.context_tokens), (1, 100))
+        self.server.is_loaded = False  # so that no window is shown
+        self.assertEqual(adapter.embed(MODEL, "b" * 99).evidence.unchecked, ("context_overflow",))
+
     def test_one_string_is_one_text_and_none_is_no_request(self):
         self.assertEqual(list(self.adapter.embed(MODEL, []).vectors), [])
         self.assertEqual(len(self.adapter.embed(MODEL, "a cat").vectors), 1)

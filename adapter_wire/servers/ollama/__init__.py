@@ -68,6 +68,7 @@ class Ollama(_AnyOllama):
                 cuts_prompts=release.cuts_prompts,
                 window_step=release.window_step,
                 omits_cached_tokens=release.omits_cached_tokens,
+                uncounted_marks=release.uncounted_marks,
             )
         return Identity(release, site.label(version))
 
