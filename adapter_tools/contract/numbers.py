@@ -39,14 +39,17 @@ def logprobs_in(row: Entry) -> list[tuple[str, float]]:
     ]
 
 
-def embedding_call(entry: Entry) -> Entry:
-    """The exchange of an embedding case that carries its texts."""
-    exchanges: list[Entry] = entry["exchanges"]
-    return next(exchange for exchange in exchanges if "adapter" in exchange)
+def embedding_calls(entry: Entry) -> list[Entry]:
+    """The exchanges of an embedding case that carry its texts."""
+    return [exchange for exchange in entry["exchanges"] if "adapter" in exchange]
 
 
 def vectors_in(entry: Entry) -> list[array[float]]:
-    document = json.loads(embedding_call(entry)["body"])
+    return [vector for call in embedding_calls(entry) for vector in _vectors_of(call)]
+
+
+def _vectors_of(call: Entry) -> list[array[float]]:
+    document = json.loads(call["body"])
     given = document.get("embeddings") or [
         each["embedding"] for each in sorted(document["data"], key=lambda each: each.get("index") or 0)
     ]
@@ -62,7 +65,8 @@ def _numbers(vector: Any) -> Any:
 
 def with_damaged_vectors(entry: Entry) -> Iterator[tuple[str, Entry]]:
     """Copies of an embedding case, each with one fault put into its reply, and that fault's name."""
-    call, (*kept, last) = embedding_call(entry), map(list, vectors_in(entry))
+    call = embedding_calls(entry)[-1]
+    *kept, last = map(list, _vectors_of(call))
     document = json.loads(call["body"])
     for fault, vectors in {
         "a vector too few": kept,

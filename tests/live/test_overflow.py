@@ -336,5 +336,7 @@ class LlamaServerWindow(LiveCase):
                 errors = [
                     e for e in asyncio.run(both(self.adapter(api, server.url))) if type(e) is AdapterError
                 ]
-                self.assertEqual({(e.reason, e.status) for e in errors}, {("context_overflow", 200)})
+                self.assertEqual(
+                    {(e.reason, e.retryable, e.status) for e in errors}, {("unavailable", True, 200)}
+                )
                 self.assertIsInstance(json.loads(errors[0].raw), dict)

@@ -49,7 +49,7 @@ class Schemas(LiveCase):
 
     def test_no_form_switches_the_schema_off(self):
         forms = {name: record(v=each) for name, each in ACCEPTED.items()} | LARGE | {"all": ALL_AT_ONCE}
-        limit = 4 if IS_LLAMA else 1  # llama-server's grammar lets a Markdown fence come first.
+        limit = 12 if IS_LLAMA else 1  # llama-server's grammar lets a Markdown fence come first.
         self.assertNotIn("{", self.chat(limit)["content"])
         for name, schema in forms.items():
             with self.subTest(name):
