@@ -113,6 +113,10 @@ class Hosted(ScriptedCase):
         self.assertIn("think", reply.evidence.unchecked)
 
     def test_openai_is_strict_only_with_a_schema_that_strict_mode_takes(self):
+        def or_a_list_of(item):
+            either = {"anyOf": [{"type": "string"}, {"type": "array", "items": item}]}
+            return CLOSED | {"properties": {"name": either}}
+
         optional = CLOSED | {"required": []}
         bounded = CLOSED | {"properties": {"name": {"type": "string", "minLength": 1}}}
         for schema, is_strict in (
@@ -120,6 +124,8 @@ class Hosted(ScriptedCase):
             (optional, False),
             (bounded, False),
             ({"type": "object"}, False),
+            (or_a_list_of(CLOSED), True),
+            (or_a_list_of(optional), False),
         ):
             for name in ("openai", "azure-openai"):
                 body = self.sent(ScriptedServer(text='{"name": "Ada"}'), name, replace(ASK, schema=schema))
