@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from adapter_wire.faults import Fault, kind_of
 from adapter_wire.json_text import dig, items_of, positive, text_of
 from adapter_wire.server_errors import error_in, read_error
+from adapter_wire.servers.base import ANTHROPIC_INPUT
 from adapter_wire.vectors import read_batch
 from adapters import AdapterError, Embeddings, TokenCount
 
@@ -169,10 +170,9 @@ def _embeddings(entry: Entry, document: Any) -> Embeddings:
 
 def _counted(document: Any) -> int | None:
     places = ("prompt_eval_count",), ("input_tokens",), ("count",), ("usage", "prompt_tokens")
-    cached = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
     counts = (
         *(positive(dig(document, *place)) for place in places),
-        sum(positive(dig(document, "usage", part)) or 0 for part in cached),
+        sum(positive(dig(document, "usage", part)) or 0 for part in ANTHROPIC_INPUT),
         len(items_of(dig(document, "tokens"))),
     )
     return next(filter(None, counts), None)

@@ -46,7 +46,6 @@ _FOR_MCP_CLIENTS = ("title", "annotations", "icons", "execution", "outputSchema"
 _UNSET = ("type", "defs", "$defs", "items", "required", "properties", "description", "enum")
 _TOOL_KEYS = {"type", "name", "description", *_SCHEMA_KEYS, *_TOOL_HINTS, *_FOR_MCP_CLIENTS}
 _CHOICE_TYPES = {"auto": "auto", "none": "none", "any": "required"}
-_CHOICE_WORDS = ("auto", "none", "required")
 
 
 class SdkObject(Protocol):
@@ -315,7 +314,7 @@ def read_tool(given: object) -> Fields:
 
 
 def read_tool_choice(given: object) -> str:
-    """ "auto", "none", "required" or a tool's name."""
+    """One of "auto", "none" and "required", or a tool's name."""
     if isinstance(given, str):
         return given
     if given is None:
@@ -324,7 +323,7 @@ def read_tool_choice(given: object) -> str:
     _refuse_others(choice, "tool_choice", ("type", "name", "function"))
     kind, name = choice.get("type"), _mapping(choice.get("function") or choice, "tool_choice").get("name")
     if kind in ("function", "tool", None) and isinstance(name, str):
-        if name in _CHOICE_WORDS:
+        if name in _CHOICE_TYPES.values():
             raise ValueError(f"tool_choice: a tool named {name!r} cannot be chosen; give it another name")
         return name
     if name is None and isinstance(kind, str) and kind in _CHOICE_TYPES:

@@ -21,7 +21,7 @@ from .site import Site, document_of
 
 # Calls that follow each other this closely share their look-ups. Reloading a model takes many times longer.
 _RECENT_SECONDS = 0.05
-_ANTHROPIC_INPUT = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+ANTHROPIC_INPUT = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
 def now() -> float:
@@ -137,7 +137,7 @@ class Guard:
                 raise fault
             return TokenCount(fault.prompt_tokens, fault.context_tokens or window, False)
         usage = dig(document_of(response), "usage")
-        parts = ("prompt_tokens",) if dig(usage, "prompt_tokens") else _ANTHROPIC_INPUT
+        parts = ("prompt_tokens",) if dig(usage, "prompt_tokens") else ANTHROPIC_INPUT
         return TokenCount(sum(positive(dig(usage, part)) or 0 for part in parts) or None, window, True)
 
 
