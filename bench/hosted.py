@@ -2,6 +2,7 @@
 
 import json
 import struct
+import time
 from base64 import b64encode
 from collections.abc import Iterator
 from functools import cache
@@ -34,8 +35,16 @@ _DETAILS = {
 _TEMPLATE = "{{ .Tools }}{{ range .Messages }}<|{{ .Role }}|>{{ .Content }}<|end|>{{ end }}<|assistant|>"
 
 
-@cache
 def look_up(guise: str, path: str, model: str) -> bytes:
+    answer = _looked_up(guise, path, model)
+    if path != "/api/ps":
+        return answer
+    # Every call moves the time at which Ollama will unload its model, so no two of these answers are alike.
+    return answer.replace(TIME.encode(), f"{TIME[:-10]}{time.time_ns() % 10**9:09}Z".encode())
+
+
+@cache
+def _looked_up(guise: str, path: str, model: str) -> bytes:
     names = [f"{name}:latest" if guise == "Ollama" else name for name in _PULLED]
     owner = "library" if guise == "Ollama" else "system"
     loaded = {"expires_at": TIME, "size_vram": 0, "context_length": WINDOW}
