@@ -31,7 +31,8 @@ async def wait(lookup: Future[list[str]], seconds: float) -> list[str]:
 
 
 async def dial(ip: str, port: int, seconds: float) -> Connection:
-    return _Socket(socket.create_connection((ip, port), seconds))
+    # As text, even an IP address would make it load the IDNA codec.
+    return _Socket(socket.create_connection((ip.encode(), port), seconds))  # type: ignore[arg-type]
 
 
 class _Socket(Connection):

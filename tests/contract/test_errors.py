@@ -1,6 +1,11 @@
 """From a scripted status and error body to a kind, a reason and the fix."""
 
 import json
+import os
+import time
+import unittest
+from email.utils import formatdate
+from unittest import mock
 
 from adapter_tools.contract.call_modes import MODES, run
 from adapters import ChatRequest
@@ -136,6 +141,17 @@ class ErrorRules(Rules):
             ({"retry-after": "soon"}, None),
         ):
             self.assertEqual(answered_by(scripted(429, {}, headers)).retry_after, seconds, headers)
+
+    @unittest.skipUnless(hasattr(time, "tzset"), "the time zone cannot be set here")
+    def test_a_date_to_retry_after_is_the_same_in_any_time_zone(self):
+        self.addCleanup(time.tzset)
+        for zone in ("UTC0", "JST-9", "CET-1CEST,M3.5.0,M10.5.0/3", "AEST-10AEDT,M10.1.0,M4.1.0/3"):
+            for seconds in (600, 180 * 86400):
+                with self.subTest(zone, seconds=seconds), mock.patch.dict(os.environ, TZ=zone):
+                    time.tzset()
+                    date = formatdate(time.time() + seconds, usegmt=True)
+                    error = answered_by(scripted(429, {}, {"retry-after": date}))
+                    self.assertAlmostEqual(error.retry_after, seconds, delta=60)
 
     def test_the_key_is_in_no_error(self):
         key = "scripted-secret-key"
