@@ -124,7 +124,7 @@ class Call(Errand, Generic[S]):
         """Fill `reply` and `unchecked`, or raise."""
         settings, reply = self.settings, self.reply
         cached = yield from self.look_up_for_request()
-        offer = self._offer()
+        offer, unvouched = self._accepted()
         sent = self.carried(offer)
         body = self.write(sent, self.decoder is not None)
         guard = self.server.guard(cached, self.api, self.model, sent)
@@ -145,7 +145,7 @@ class Call(Errand, Generic[S]):
             elif fault.reason == "unsupported" and fault.status not in (None, 200):
                 self._blame_a_field_that_was_set(fault)
             raise
-        self.unchecked = unchecked(offer, settings, self.features, reply, self._doubts(guard))
+        self.unchecked = unchecked(cached.info, settings, reply, self._doubts(guard) + unvouched)
 
     def _weigh_prompt(self, fault: Fault, guard: Guard, sent: S) -> Plan[None]:
         """The server refused the prompt and the limit together, so find out whether the prompt alone fits."""
@@ -164,22 +164,23 @@ class Call(Errand, Generic[S]):
 
     def look_up_for_request(self) -> Plan[CachedModel]:
         is_plain = _PLAIN_FEATURES.issuperset(self.features)
-        if not is_plain and (
-            fault := Offer(self.api, self.format.carries).fault(self.settings, self.features)
-        ):
-            raise fault  # no server could change that, so none is asked
+        if not is_plain:  # no server could make up for the format, so none is asked
+            Offer(self.api, self.format.carries).accept(self.features)
         # A model that was replaced a moment ago would get the old stop strings, or ignore a feature silently.
         return (yield from self.look_up(may_share=is_plain))
 
-    def _offer(self) -> Offer:
-        info = self.cached.info if self.cached else UNKNOWN_MODEL
-        return self.profile.offer(self.api, self.format.carries, self.model, info)
+    def _accepted(self) -> tuple[Offer, list[str]]:
+        """Features are weighed once for as long as the model and its server declare the same."""
+        info, known = (self.cached.info, self.cached.accepted) if self.cached else (UNKNOWN_MODEL, {})
+        if self.features not in known:
+            offer = self.profile.offer(self.api, self.format.carries, self.model, info)
+            known[self.features] = offer, offer.accept(self.features)
+        return known[self.features]
 
     def carried(self, offer: Offer | None = None) -> S:
         """The settings as they go to the server, as far as it is known. It raises if any would be lost."""
-        offer, settings, profile = offer or self._offer(), self.settings, self.profile
-        if fault := offer.fault(settings, self.features):
-            raise fault
+        offer, settings, profile = offer or self._accepted()[0], self.settings, self.profile
+        offer.check_values(settings)
         if self.api == ANTHROPIC:
             refuse_blank_turns(settings.messages)
         else:

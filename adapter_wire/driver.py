@@ -6,11 +6,10 @@ All logic that needs a server is written once, as a plan; only the moving of byt
 from __future__ import annotations
 
 import os
-from collections.abc import Generator
-from contextlib import suppress
+from collections.abc import Callable, Generator
 from threading import Event
 from time import monotonic
-from typing import Any, Generic, TypeVar, cast
+from typing import TypeVar, cast
 
 from . import limits
 from .faults import Fault, too_large
@@ -18,7 +17,6 @@ from .late import LOADING, running_loop
 from .transport import AsyncResponse, HttpRequest, HttpResponse, Response, Transport
 
 T = TypeVar("T")
-E = TypeVar("E")
 Plan = Generator[HttpRequest, HttpResponse, T]
 _Outcome = HttpResponse | BaseException | None
 
@@ -80,19 +78,37 @@ async def aread_all(response: AsyncResponse, deadline: float) -> HttpResponse:
     return body.answer()
 
 
-class _SharedLookup(Generic[E]):
+class _SharedLookup:
     """A look-up under way. Callers that want the same one wait for it, and ask alone only if it fails."""
 
-    def __init__(self, done: E, deadline: float) -> None:
-        self.done = done
+    def __init__(self, deadline: float) -> None:
+        #: It is 0 from before the first waiter is woken, so one who comes too late for that does not wait.
         self.deadline = deadline
         self.response: HttpResponse | None = None
+        #: Each waiter brings its own event, as there is mostly none.
+        self.wakers: list[Callable[[], None]] = []
+
+    def wait(self, deadline: float) -> None:
+        done = Event()
+        self.wakers.append(done.set)
+        done.wait(min(deadline, self.deadline) - monotonic())
+
+    async def await_end(self, deadline: float) -> None:
+        with LOADING:
+            import asyncio
+        done = asyncio.Event()
+        self.wakers.append(done.set)
+        alarm = running_loop().call_later(min(deadline, self.deadline) - monotonic(), done.set)
+        try:
+            await done.wait()
+        finally:
+            alarm.cancel()
 
 
 class Driver:
     def __init__(self, transport: Transport) -> None:
         self.transport = transport
-        self._lookups: dict[object, _SharedLookup[Any]] = {}
+        self._lookups: dict[object, _SharedLookup] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
         return Driver, (self.transport,)
@@ -150,41 +166,38 @@ class Driver:
         return await aread_all(await self.transport.aopen(request, deadline), deadline)
 
     def _share(self, request: HttpRequest, deadline: float) -> HttpResponse:
-        key, mine = (os.getpid(), request), _SharedLookup(Event(), deadline)
+        key, mine = (os.getpid(), request), _SharedLookup(deadline)
         try:
             if (shared := self._join(key, mine)) is not mine:
-                shared.done.wait(min(deadline, shared.deadline) - monotonic())
+                shared.wait(deadline)
             mine.response = shared.response or self._fetch(request, deadline)
             return mine.response
         finally:
             self._leave(key, mine)
 
     async def _ashare(self, request: HttpRequest, deadline: float) -> HttpResponse:
-        with LOADING:
-            import asyncio
-        key, mine = (running_loop(), request), _SharedLookup(asyncio.Event(), deadline)
+        key, mine = (running_loop(), request), _SharedLookup(deadline)
         try:
             if (shared := self._join(key, mine)) is not mine:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(min(deadline, shared.deadline) - monotonic()):
-                        await shared.done.wait()
+                await shared.await_end(deadline)
             mine.response = shared.response or await self._afetch(request, deadline)
             return mine.response
         finally:
             self._leave(key, mine)
 
-    def _join(self, key: object, mine: _SharedLookup[E]) -> _SharedLookup[E]:
+    def _join(self, key: object, mine: _SharedLookup) -> _SharedLookup:
         shared = self._lookups.setdefault(key, mine)
         # Ctrl-C can land even in `_leave`. What it leaves behind is neither waited for nor believed.
         if shared is not mine and (shared.response is not None or shared.deadline <= monotonic()):
             shared = self._lookups[key] = mine
         return shared
 
-    def _leave(self, key: object, mine: _SharedLookup[Any]) -> None:
+    def _leave(self, key: object, mine: _SharedLookup) -> None:
         mine.deadline = 0.0
         if self._lookups.get(key) is mine:
             self._lookups.pop(key, None)
-        mine.done.set()
+        for wake in mine.wakers:
+            wake()
 
 
 def _resume(plan: Plan[T], outcome: _Outcome) -> HttpRequest:

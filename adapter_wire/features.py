@@ -57,6 +57,7 @@ class Feature(StrEnum):
         return self.value.partition(".")[0]
 
 
+Features = tuple[Feature, ...]
 #: The fields that a format may or may not have a place for.
 OPTIONAL_FIELDS = frozenset(each for each in Feature if each.field == each) - {
     Feature.CHAT,
@@ -122,7 +123,7 @@ class Settings(NamedTuple):
         return self.tool_choice if self.forces_call and self.tool_choice != "required" else None
 
     @property
-    def features(self) -> list[Feature]:
+    def features(self) -> Features:
         """What a format, a server and a model must all carry for this request."""
         needed = []
         if self.temperature is not None:
@@ -161,7 +162,7 @@ class Settings(NamedTuple):
             )
         if self.schema is not None:
             needed += [Feature.SCHEMA, Feature.SCHEMA_WITH_TOOLS] if self.tools else [Feature.SCHEMA]
-        return needed
+        return tuple(needed)
 
 
 class ModelInfo(NamedTuple):
@@ -254,33 +255,33 @@ class Offer(NamedTuple):
         is_vouched = is_vouched and feature not in self.may_ignore
         return "supported" if is_vouched else "unknown"
 
-    def fault(self, settings: Settings, features: Sequence[Feature]) -> Fault | None:
-        """The refusal of a request that needs `features`, naming every field that would be lost."""
+    def accept(self, features: Features) -> list[str]:
+        """Raise, naming every field that would be lost, unless a request that needs `features` can be sent.
+
+        It returns the fields for whose effect neither the server nor a reply will vouch.
+        """
         if why := self.refuses.get(Feature.CHAT):
-            return refused("chat", why)
+            raise refused("chat", why)
         refusals: dict[str, str] = {}
         for feature in features:
             if why := self.refusal(feature):
                 refusals.setdefault(feature.field, f"{feature.field}: {why}")
         if refusals:
-            return Fault("unsupported", "; and ".join(refusals.values()), feature=next(iter(refusals)))
-        info, wanted = self.info, settings.context_tokens
-        if wanted and (given := info.configured_window(wanted)) != wanted:
-            return refused(
-                "context_tokens", f"{self.model} would be given {given} tokens instead of {wanted}"
-            )
-        if isinstance(settings.think, str) and info.think_levels and settings.think not in info.think_levels:
-            return refused("think", f"{self.model} takes only the levels {', '.join(info.think_levels)}")
-        return None
-
-    def unchecked(self, features: Sequence[Feature]) -> list[str]:
-        """The fields that were sent, though neither the server nor the reply vouches for their effect."""
+            raise Fault("unsupported", "; and ".join(refusals.values()), feature=next(iter(refusals)))
         return [
             feature.field
             for feature in features
             if (feature in MODEL_FEATURES or feature in _INVISIBLE or feature in self.may_ignore)
             and self.support(feature) == "unknown"
         ]
+
+    def check_values(self, settings: Settings) -> None:
+        """Raise if the model takes a field, but not this value of it."""
+        info, wanted = self.info, settings.context_tokens
+        if wanted and (given := info.configured_window(wanted)) != wanted:
+            raise refused("context_tokens", f"{self.model} would be given {given} tokens instead of {wanted}")
+        if info.think_levels and isinstance(settings.think, str) and settings.think not in info.think_levels:
+            raise refused("think", f"{self.model} takes only the levels {', '.join(info.think_levels)}")
 
 
 def refused(field: str, why: str) -> Fault:

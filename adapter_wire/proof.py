@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from .faults import Fault
-from .features import UNKNOWN_MODEL, Feature, ModelInfo, Offer, Settings
+from .features import UNKNOWN_MODEL, ModelInfo, Offer, Settings
 from .json_text import dig
 from .messages import Message
 from .profiles import Profile
@@ -80,12 +80,9 @@ def cut_count(counted: int, texts: Sequence[str]) -> Fault | None:
     return None
 
 
-def unchecked(
-    offer: Offer, settings: Settings, features: Sequence[Feature], reply: Reply, doubts: Sequence[str]
-) -> tuple[str, ...]:
-    """The names of what this call has not shown to hold. `doubts` are those of the server's guard."""
-    names = [*doubts] if offer.info.exists else ["model", *doubts]
-    names += offer.unchecked(features)
+def unchecked(info: ModelInfo, settings: Settings, reply: Reply, doubts: Sequence[str]) -> tuple[str, ...]:
+    """The names of what this call has not shown to hold. `doubts` are those of the guard and the offer."""
+    names = [*doubts] if info.exists else ["model", *doubts]
     if not reply.finish or reply.finish == "unknown":  # it may have been cut by the limit
         names.append("max_tokens")
     text = "".join(reply.text)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ..apis import NATIVE
 from ..driver import Plan, ready
 from ..faults import Fault
-from ..features import UNKNOWN_MODEL, ModelInfo, Settings, refused
+from ..features import UNKNOWN_MODEL, Features, ModelInfo, Offer, Settings, refused
 from ..json_text import dig, dump_json, items_of, positive, text_of
 from ..profiles import Profile
 from ..reply import Reply
@@ -51,6 +51,7 @@ class CachedModel:
     """What is remembered about one model. All of it goes when the model is replaced or a call fails."""
 
     def __init__(self, identity: Identity, info: ModelInfo, confirmed_at: float) -> None:
+        self.identity = identity
         self.profile = identity.profile
         self.version = info.server_version or identity.version
         self.info = info
@@ -64,6 +65,8 @@ class CachedModel:
         self.hides_window = False
         #: For each shape of conversation that was tried: what its template leaves out.
         self.left_out: dict[object, list[str]] = {}
+        #: For each set of features that was accepted: the offer, and the fields that it does not vouch for.
+        self.accepted: dict[Features, tuple[Offer, list[str]]] = {}
 
     def expire(self) -> None:
         self.confirmed_at = self.window_seen_at = -inf

@@ -85,15 +85,14 @@ class ServerCache:
             self.site, model, cached.info if cached else None
         )
         cached = self._models.get(model)  # a call beside this one may have stored it meanwhile
-        fresh = CachedModel(identity, info, asked_at)
-        is_same = cached and (cached.info, cached.profile, cached.version) == (
-            info,
-            fresh.profile,
-            fresh.version,
-        )
-        if cached and is_same and not self.site.feedback.replayable:
+        if (
+            cached
+            and (cached.info, cached.identity) == (info, identity)
+            and not self.site.feedback.replayable
+        ):
             cached.confirmed_at = asked_at
             return cached
+        fresh = CachedModel(identity, info, asked_at)
         if len(self._models) >= _MOST_MODELS:
             self._models.clear()
         if info.exists is not False:

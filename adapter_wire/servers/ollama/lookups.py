@@ -103,7 +103,7 @@ def _entry(listing: Any, model: str) -> Any:
     name = model.lower().removeprefix("registry.ollama.ai/").removeprefix("library/")
     spellings = (name, f"{name}:latest")
     for entry in items_of(dig(listing, "models")):
-        if str(dig(entry, "name") or dig(entry, "model")).lower() in spellings:
+        if type(entry) is dict and str(entry.get("name") or entry.get("model")).lower() in spellings:
             return entry
     return None
 
@@ -115,9 +115,10 @@ def loaded_windows(running: Any, model: str, info: ModelInfo) -> set[int | None]
     """
     if type(runners := dig(running, "models")) is not list:
         return None
-    own = _entry(running, model)
-    alike = (entry for entry in runners if info.weights and _weights(entry) == info.weights)
-    return {positive(dig(entry, "context_length")) for entry in ([own] if own else alike)}
+    if own := _entry(running, model):
+        return {positive(own.get("context_length"))}
+    alike = [entry for entry in runners if info.weights and _weights(entry) == info.weights]
+    return {positive(entry.get("context_length")) for entry in alike}
 
 
 def _weights(entry: Any) -> str | None:
