@@ -65,7 +65,9 @@ def dig(document: Any, *keys: str | int) -> Any:
     """The value under `keys`, or None where the document has another shape."""
     try:
         for key in keys:
-            document = document[key]
+            if document is None:  # most of what is looked for is absent, and an exception is slow
+                return None
+            document = document.get(key) if type(document) is dict else document[key]
     except (LookupError, TypeError):
         return None
     return document

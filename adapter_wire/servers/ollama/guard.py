@@ -11,7 +11,7 @@ from ...driver import Plan
 from ...faults import Fault, Reason
 from ...features import SMALLEST_WINDOW, Settings, refused
 from ...json_text import dig, dump_json, positive, text_of
-from ...messages import Message, Tool
+from ...messages import Message, Tool, ToolCall
 from ...profiles import GUARDED_OLLAMA
 from ...proof import runs_twice
 from ...reply import Reply
@@ -37,8 +37,12 @@ class RoundingGuard(Guard):
     """What holds for any Ollama, however it is reached."""
 
     def confirm(self, reply: Reply) -> Plan[None]:
-        history = self.settings.messages
-        calls = reply.said(self.api, history).tool_calls if reply.calls else ()
+        earlier = [call for message in self.settings.messages for call in message.tool_calls]
+        if reply.calls or earlier:
+            self._check_numbers(reply.said(self.api, self.settings.messages).tool_calls, earlier)
+        return super().confirm(reply)
+
+    def _check_numbers(self, calls: Sequence[ToolCall], earlier: Sequence[ToolCall]) -> None:
         problems = {
             call.id: f"Ollama rounds numbers as large as {number}, so the model may have written another"
             for call in calls
@@ -49,10 +53,8 @@ class RoundingGuard(Guard):
         if problems:
             advice = "declare that parameter as a string"
             raise Fault("invalid_output", "; ".join(problems.values()), problems=problems, advice=advice)
-        earlier = [call for message in history for call in message.tool_calls]
-        if (calls or earlier) and any(_inexact([call.arguments for call in (*calls, *earlier)])):
+        if any(_inexact([call.arguments for call in (*calls, *earlier)])):
             self.doubts.append("tools")
-        return super().confirm(reply)
 
     def _is_integer(self, tool_name: str, parameter: str) -> bool:
         declared = [
