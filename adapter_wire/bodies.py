@@ -13,17 +13,19 @@ class SharedTurns:
 
     def __init__(self) -> None:
         self._turns: list[Any] = []
-        self._encoded = memoryview(b"")
+        #: The last body, from the first of those turns to its end. A copy would cost fresh memory.
+        self._rest = memoryview(b"")
 
     def encode(self, body: Mapping[str, Any]) -> bytes:
         turns = body.get("messages")
-        if type(turns) is not list or len(body) < 2 or not turns:
+        if type(turns) is not list or not turns:
             return dump_json(body).encode()
         # One format keeps the system text apart from the turns.
         start = int(len(turns) > 1 and dig(turns, 0, "role") == "system")
-        first, later = turns[:start], turns[start:]
-        if later != self._turns:
-            self._turns, self._encoded = later, memoryview(dump_json(later).encode())[1:]
-        others = dump_json({name: value for name, value in body.items() if name != "messages"})
-        opening = f'{others[:-1]},"messages":[{"".join(dump_json(turn) + "," for turn in first)}'
-        return b"".join([opening.encode(), self._encoded, b"}"])
+        others = {name: value for name, value in body.items() if name != "messages"}
+        opening = (dump_json(others | {"messages": turns[:start]}).removesuffix("]}") + "," * start).encode()
+        if turns[start:] == self._turns:
+            return opening + self._rest
+        encoded = dump_json(others | {"messages": turns}).encode()
+        self._turns, self._rest = turns[start:], memoryview(encoded)[len(opening) :]
+        return encoded

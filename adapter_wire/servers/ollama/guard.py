@@ -193,9 +193,11 @@ class OllamaGuard(RoundingGuard):
             if window and second > window and (second := (yield from self._check(thinking)) or 0) > window:
                 raise _too_long(second, window)
             return bool(window and second)
+        if read == checked:
+            return bool(window)
         slack, images = self._format_slack(), sum(len(message.images) for message in self.settings.messages)
         has_room = window is not None and checked + slack + images * _IMAGE_TOKENS <= window
-        if read == checked or (abs(read - checked) <= slack and has_room):
+        if abs(read - checked) <= slack and has_room:
             return bool(window)
         if read > checked:
             return False
