@@ -12,6 +12,8 @@ from ..images import to_data_url
 from ..json_text import dig
 from ..messages import Message, Tool
 
+_dump_arguments = json.JSONEncoder(ensure_ascii=False).encode
+
 
 def function_tools(tools: Sequence[Tool], api: str = NATIVE) -> list[dict[str, Any]]:
     """Tool declarations, which the native and OpenAI formats spell alike."""
@@ -48,7 +50,7 @@ def openai_turn(message: Message, thinking_field: str | None) -> dict[str, Any]:
             {
                 "id": call.id,
                 "type": "function",
-                "function": {"name": call.name, "arguments": json.dumps(call.arguments, ensure_ascii=False)},
+                "function": {"name": call.name, "arguments": _dump_arguments(call.arguments)},
             }
             for call in message.tool_calls
         ]

@@ -20,7 +20,7 @@ from ...transport import HttpResponse
 from ..base import CachedModel, Guard, TokenCount, check_fit, is_recent
 from ..site import Site, document_of
 from ..templates import check_template
-from .bounds import TOKENS_PER_TURN, most_prompt_tokens, most_tokens, rules_out_cut
+from .bounds import TOKENS_PER_TURN, Bounds, most_tokens
 from .prompt import native_prompt
 from .window import Window
 
@@ -79,6 +79,7 @@ class OllamaGuard(RoundingGuard):
     def __init__(self, site: Site, cached: CachedModel, api: str, model: str, settings: Settings) -> None:
         super().__init__(site, cached, api, model, settings)
         self._window = Window(site, cached, api, model, settings)
+        self._bounds = Bounds(settings, cached.info)
         self._is_local = not cached.info.remote and cached.info.exists is not False
         self._is_old = cached.profile.cuts_prompts == "always"
         self._may_cut = api != NATIVE or settings.allow_truncation or self._is_old
@@ -107,17 +108,17 @@ class OllamaGuard(RoundingGuard):
 
     def _should_fit(self) -> bool:
         """Whether the reply's own counts are likely to show that nothing was cut, and so save a check."""
-        window, info = self._window.expected, self.cached.info
+        window = self._window.expected
         if window is None or self.site.feedback.replayable:
             return False
-        most = most_prompt_tokens(self.settings, info)
-        return most <= window and rules_out_cut(self.settings, info, most // 3, window)
+        most = self._bounds.most_prompt_tokens()
+        return most <= window and self._bounds.rules_out_cut(most // 3, window)
 
     def _refuse_doubtful(self, window: int | None) -> None:
         """On an Ollama that cannot be told not to cut, only a prompt that is sure to fit is sent."""
         info = self.cached.info
         window = window or min(_OLD_DEFAULT_WINDOW, info.trained_context or _OLD_DEFAULT_WINDOW)
-        if most_prompt_tokens(self.settings, info) > window or any(m.images for m in self.settings.messages):
+        if self._bounds.most_prompt_tokens() > window or any(m.images for m in self.settings.messages):
             raise Fault(
                 "unsupported",
                 f"this prompt may not fit in {window} tokens, and Ollama {self.cached.version} would cut it "
@@ -170,7 +171,7 @@ class OllamaGuard(RoundingGuard):
     def _is_clear(self, read: int, written: int, window: int) -> bool:
         if read + written > window:
             return False
-        return not self._may_cut or rules_out_cut(self.settings, self.cached.info, read, window)
+        return not self._may_cut or self._bounds.rules_out_cut(read, window)
 
     def _is_small(self, read: int, written: int) -> bool:
         """Whether it fits a small window, and the real one was seen too lately for a reload to have ended."""
@@ -189,7 +190,7 @@ class OllamaGuard(RoundingGuard):
         if checked is None:
             return False
         if thinking and read >= checked:
-            second = checked + most_tokens([Message("assistant", "", thinking=thinking)])
+            second = checked + most_tokens(Message("assistant", "", thinking=thinking))
             if window and second > window and (second := (yield from self._check(thinking)) or 0) > window:
                 raise _too_long(second, window)
             return bool(window and second)
