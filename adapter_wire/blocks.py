@@ -23,6 +23,7 @@ Block = dict[str, Any]
 MARKS = ("cache_control", "citations", "caller", "toolset_name")
 THINKING_BLOCKS = ("thinking", "redacted_thinking")
 _USUAL_ORDER = {"image": 1, "text": 2, "tool_use": 3, "tool_result": 3}
+_ORDINARY_CALLER = {"type": "direct"}
 _DETAIL_TEXTS = ("text", "summary")
 
 
@@ -31,9 +32,11 @@ def blocks_in(state: object) -> Sequence[Block]:
 
 
 def slot(kind: str, block: Mapping[str, Any]) -> Block:
-    # Every ordinary call says that its caller is direct.
-    marks = {name: block[name] for name in MARKS if block.get(name) and block[name] != {"type": "direct"}}
-    return {"slot": kind, **marks}
+    made: Block = {"slot": kind}
+    for name in MARKS:
+        if name in block and block[name] and block[name] != _ORDINARY_CALLER:
+            made[name] = block[name]
+    return made
 
 
 def marks_of(block: Block) -> Block:
@@ -42,11 +45,15 @@ def marks_of(block: Block) -> Block:
 
 def simplest(blocks: list[Block]) -> list[Block]:
     """Without the slots, if `arranged` would do the same by itself."""
-    opaque = [block for block in blocks if "slot" not in block]
-    slots = [block for block in blocks if "slot" in block]
-    ranks = [_USUAL_ORDER.get(block.get("slot", ""), 0) for block in blocks]
+    opaque, ranks = [], []
+    for block in blocks:
+        if "slot" not in block:
+            opaque.append(block)
+        elif not block.keys().isdisjoint(MARKS):
+            return blocks
+        ranks.append(_USUAL_ORDER.get(block.get("slot", ""), 0))
     is_split = opaque and ranks.count(_USUAL_ORDER["text"]) > 1  # a signature may cover where texts part
-    return blocks if is_split or ranks != sorted(ranks) or any(map(marks_of, slots)) else opaque
+    return blocks if is_split or ranks != sorted(ranks) else opaque
 
 
 def joined(parts: Iterable[tuple[str, Sequence[Block]]], separator: str) -> tuple[str, list[Block]]:

@@ -31,7 +31,7 @@ def check_sequence(name: str, items: Any) -> None:
 
 def check_object(name: str, value: Any) -> None:
     try:
-        if not isinstance(value, Mapping):
+        if not isinstance(value, (dict, Mapping)):
             raise TypeError(f"it is a {type(value).__name__}")
         dump_json(value)
     except (TypeError, ValueError, RecursionError) as error:

@@ -80,8 +80,8 @@ def _checked_turns(turns: Sequence[Any]) -> Iterator[tuple[int, Message]]:
             role = text = None
             if isinstance(turn, (tuple, list)) and len(turn) == 2:
                 role, text = turn
-            elif isinstance(turn, dict) and len(turn) == 2:
-                role, text = turn.get("role"), turn.get("content")
+            elif isinstance(turn, dict) and (len(turn) == 2 or sum(map(bool, turn.values())) == 2):
+                role, text = turn.get("role"), turn.get("content")  # SDKs add empty keys, such as `refusal`
             if type(text) is str and role in _SPEAKERS and not is_blank(text):  # as nearly every turn is
                 check_text("text", text)
                 yield place, Message(role, text)

@@ -152,7 +152,8 @@ def messages_in(turn: object, place: int) -> list[Message]:
 
 
 def _with_calls(fields: Fields) -> Fields:
-    return fields | {"tool_calls": [ToolCall(**call) for call in fields["tool_calls"]]}
+    calls = fields["tool_calls"]
+    return fields | {"tool_calls": [ToolCall(**call) for call in calls]} if calls else fields
 
 
 def as_tool(given: Any) -> Tool:

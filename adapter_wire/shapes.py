@@ -25,13 +25,13 @@ SIGNATURE_FIELDS = ("extra_content", "thought_signature")
 
 # Facts about a reply, or an SDK's parsed copy of it. No API reads them in a request.
 _ABOUT_A_REPLY = {"id", "type", "index", "annotations", "provider_specific_fields"}
+_THINKING_KEYS = {"thinking", "reasoning_details", *THINKING_FIELDS, *SIGNATURE_FIELDS}
 _TURN_KEYS = {
-    *("role", "content", "images", "tool_calls", "tool_call_id", "error", "thinking", "state"),
-    *("function_call", "tool_name", "refusal", "cache_control", "reasoning_details", "thinking_blocks"),
+    *("role", "content", "images", "tool_calls", "tool_call_id", "error", "state"),
+    *("function_call", "tool_name", "refusal", "cache_control", "thinking_blocks"),
     *("model", "usage", "stop_reason", "stop_sequence", "stop_details", "container", "diagnostics", "parsed"),
     "context_management",
-    *THINKING_FIELDS,
-    *SIGNATURE_FIELDS,
+    *_THINKING_KEYS,
     *_ABOUT_A_REPLY,
 }
 _PART_KEYS = {*MARKS, *_ABOUT_A_REPLY, "parsed_output", "logprobs", "prompt_cache_breakpoint"}
@@ -45,6 +45,8 @@ _TOOL_HINTS = ("strict", "cache_control", "eager_input_streaming", "defer_loadin
 _FOR_MCP_CLIENTS = ("title", "annotations", "icons", "execution", "outputSchema", "output_schema", "_meta")
 _UNSET = ("type", "defs", "$defs", "items", "required", "properties", "description", "enum")
 _TOOL_KEYS = {"type", "name", "description", *_SCHEMA_KEYS, *_TOOL_HINTS, *_FOR_MCP_CLIENTS}
+# Testing for the abstract class alone is several times slower.
+_MAPPING = (dict, Mapping)
 _CHOICE_TYPES = {"auto": "auto", "none": "none", "any": "required"}
 
 
@@ -55,17 +57,19 @@ class SdkObject(Protocol):
 
 
 def is_shaped(value: object) -> bool:
-    return isinstance(value, Mapping) or (hasattr(value, "model_dump") and not isinstance(value, type))
+    return isinstance(value, _MAPPING) or (hasattr(value, "model_dump") and not isinstance(value, type))
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, Mapping) or not is_shaped(value):
+    if value is None or isinstance(value, _MAPPING) or not is_shaped(value):
         return value
     # openai's `parsed` repeats the text, and makes pydantic warn.
     return value.model_dump(by_alias=True, exclude_none=True, exclude={"parsed"})
 
 
 def _mapping(value: Any, what: str) -> Mapping[str, Any]:
+    if type(value) is dict:
+        return value
     fields = vars(value) if is_dataclass(value) and not isinstance(value, type) else _plain(value)
     if not isinstance(fields, Mapping):
         raise ValueError(f"{what}: expected a dict, not {type(value).__name__}")
@@ -73,7 +77,9 @@ def _mapping(value: Any, what: str) -> Mapping[str, Any]:
 
 
 def _mappings(fields: Mapping[str, Any], key: str) -> list[Mapping[str, Any]]:
-    check_sequence(key, items := fields.get(key) or ())
+    if not (items := fields.get(key)):
+        return []
+    check_sequence(key, items)
     return [_mapping(item, key) for item in items]
 
 
@@ -105,15 +111,17 @@ def read_turn(given: object, place: int | None = None) -> list[Fields]:
     reader = _Turn(role)
     for block in _mappings(turn, "thinking_blocks"):
         reader.read_part(block)
-    reader.read_images(turn.get("images") or ())
+    if images := turn.get("images"):
+        reader.read_images(images)
     reader.read_content(turn.get("content"))
     if turn.get("refusal"):
         reader.read_part({"type": "refusal", "refusal": turn["refusal"]})
     for call in _mappings(turn, "tool_calls"):
         reader.read_call(call)
-    if not reader.calls and not _is_empty(only_call := _plain(turn.get("function_call"))):
+    if (only_call := turn.get("function_call")) and not reader.calls and not _is_empty(_plain(only_call)):
         reader.read_call({"function": only_call})
-    reader.read_thinking(turn)
+    if reader.thinking or not _THINKING_KEYS.isdisjoint(turn):
+        reader.read_thinking(turn)
     if not reader.results:
         return [reader.fields(turn, place)]
     if reader.parts or reader.thinking:
@@ -139,7 +147,7 @@ class _Turn:
     def read_content(self, content: object) -> None:
         if isinstance(content, str):
             self._add_text(content, {})
-        elif isinstance(content, Sequence) and not isinstance(content, bytes):
+        elif isinstance(content, (list, Sequence)) and not isinstance(content, bytes):
             for part in content:
                 if isinstance(part, str):
                     self._add_text(part, {})
@@ -231,8 +239,10 @@ class _Turn:
 
     def fields(self, turn: Mapping[str, Any], place: int | None) -> Fields:
         # A model's text is cut into blocks anywhere, even inside a sentence. A person's parts are separate.
-        text, blocks = joined(self.parts, "" if self.role == "assistant" else "\n")
-        self._finish_calls(place)
+        separator = "" if self.role == "assistant" else "\n"
+        text, blocks = self.parts[0] if len(self.parts) == 1 else joined(self.parts, separator)
+        if self.calls:
+            self._finish_calls(place)
         if any(self.image_details):
             self.for_openai["image_details"] = self.image_details
         return {
@@ -247,7 +257,7 @@ class _Turn:
         }
 
     def _finish_calls(self, place: int | None) -> None:
-        if place is None and self.calls:
+        if place is None:
             place = crc32(ascii(self.calls).encode())
         for number, call in enumerate(self.calls):
             call["id"] = call["id"] or f"call_{place}_{number}"
@@ -265,7 +275,7 @@ class _Turn:
             state[ANTHROPIC] = {"blocks": blocks}
         if self.role == "tool" and (name := turn.get("tool_name") or turn.get("name")):
             state[NATIVE] = {"tool_name": name}
-        if (stored := turn.get("state")) is None:
+        if not (stored := turn.get("state")):
             return state or None
         check_object("state", stored)
         return {**state, **stored}
@@ -299,7 +309,8 @@ def read_tool(given: object) -> Fields:
     if isinstance(parameters, dict) and parameters.get("items", True) is None:
         parameters = _without_unset(parameters)
     hints = {key: tool[key] for key in _TOOL_HINTS if tool.get(key)}
-    check_object(f"the tool {name}", hints)
+    if hints:
+        check_object(f"the tool {name}", hints)
     state = {}
     if "input_schema" not in tool and hints.pop("strict", None):  # the two APIs have different rules for it
         state[OPENAI] = {"strict": True}
