@@ -7,10 +7,10 @@ from functools import partial
 from typing import NamedTuple
 
 from bench import hosted, mock, say, works
-from bench.clients import EMBED_PATHS, FLOOR, OURS, SDK_OF, Entrant, entrants
+from bench.clients import EMBED_PATHS, FLOOR, FORMATS, OURS, SDK_OF, Entrant, entrants
 from bench.drivers import Ask, seen_vectors
 from bench.processes import Worker, working
-from bench.prompts import SMALL, conversation, passages
+from bench.prompts import SMALL, agent_history, conversation, mcp_tools, passages
 from bench.replies import Script, words
 from bench.rounds import Options, Sample, expect, race
 from bench.works import Figures, Work
@@ -54,13 +54,34 @@ def measure(loads: dict[Work, Load], options: Options, field: Iterable[Entrant] 
             chunks = len(load.script.pieces) if load.method.endswith("stream") else 1
             seconds = 0 if options.quick else 0.1 + load.pause
             trials = {w.entrant: partial(trial, w, server, load, seconds, chunks) for w, server in pairs}
-            figures[work.title] = race(trials, options, rounds=9 if work.bound else 3, seconds_each=2)
+            figures[work.title] = race(
+                trials, options, rounds=9 if work in works.HEADLINES else 3, seconds_each=2
+            )
+    return figures
+
+
+def _beside_sdks(options: Options) -> list[Entrant]:
+    return entrants({OURS, FLOOR, *SDK_OF.values()} & set(options.clients))
+
+
+def measure_agents(options: Options) -> Figures:
+    """What an agent sends with every call, in the shape that each format's SDK takes."""
+    tools = [
+        {"name": tool["name"], "description": tool["description"], "parameters": tool["inputSchema"]}
+        for tool in mcp_tools(100)[0]
+    ]
+    figures: Figures = {}
+    for api in FORMATS:
+        asks = {works.HISTORY: agent_history(25, SDK_OF[api]), works.TOOLS: SMALL._replace(tools=tools)}
+        loads = {work: Load(ask, Script(), "call", pause=_APART) for work, ask in asks.items()}
+        field = [entrant for entrant in _beside_sdks(options) if entrant.api == api]
+        for title, samples in measure(loads, options, field).items():
+            figures.setdefault(title, {}).update(samples)
     return figures
 
 
 def measure_vectors(options: Options) -> Figures:
-    clients = {OURS, FLOOR, *SDK_OF.values()} & set(options.clients)
-    field = [entrant for entrant in entrants(clients) if entrant.api in EMBED_PATHS]
+    field = [entrant for entrant in _beside_sdks(options) if entrant.api in EMBED_PATHS]
     return measure({works.VECTORS: Load(passages(256), Script(()), "embed", pause=_APART)}, options, field)
 
 

@@ -46,15 +46,18 @@ def passages(count: int) -> Ask:
 
 
 def agent_history(rounds: int, shape: str) -> Ask:
-    """Four turns a round, as the "openai" or "anthropic" SDK writes them: ask, call, result and answer."""
+    """Four turns a round, as the SDK named by `shape` takes them: ask, call, result and answer."""
     random = Random(rounds)
     turns: list[dict[str, Any]] = []
     for number in range(rounds):
         question, found, answer = (_sentence(random, 5, most) for most in (30, 120, 60))
         call_id, arguments = f"call_{number:08}", {"query": _sentence(random, 2, 6), "limit": 5}
         turns.append({"role": "user", "content": question})
-        if shape == "openai":
-            function = {"name": "search", "arguments": json.dumps(arguments)}
+        if shape != "anthropic":
+            function = {
+                "name": "search",
+                "arguments": json.dumps(arguments) if shape == "openai" else arguments,
+            }
             call = {"id": call_id, "type": "function", "function": function}
             turns += [
                 {"role": "assistant", "content": None, "refusal": None, "tool_calls": [call]},

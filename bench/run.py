@@ -44,6 +44,7 @@ class Section(NamedTuple):
 SECTIONS = {
     "startup": Section(startup.measure),
     "calls": Section(partial(overhead.measure, overhead.CALLS)),
+    "agents": Section(overhead.measure_agents, peers=tuple(SDK_OF.values())),
     "streams": Section(partial(overhead.measure, overhead.STREAMS)),
     "async": Section(partial(overhead.measure, overhead.ASYNC)),
     "embeddings": Section(overhead.measure_vectors, peers=("ollama", "openai")),

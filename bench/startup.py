@@ -10,7 +10,7 @@ from bench.drivers.completions import base_url
 from bench.processes import ask_command, run_python
 from bench.prompts import QUESTION, SMALL
 from bench.rounds import Options, Sample, Trial, expect, race
-from bench.works import COMMAND, FIRST_ANSWER, MEMORY, Figures
+from bench.works import COMMAND, FIRST_ANSWER, IMPORTS, IMPORTS_MEMORY, MEMORY, Figures
 
 _COMPLETION = ".choices[0].message.content)"
 # What follows the import in the least script that prints one answer.
@@ -27,6 +27,10 @@ _SCRIPTS = {
     "litellm": "print(completion({ask}, api_base={url!r}, api_key={key!r})" + _COMPLETION,
     "any-llm": "print(AnyLLM.create({sdk!r}, {key!r}, {url!r}).completion({ask})" + _COMPLETION,
 }
+_LIST_MODULES = (
+    "import sys, adapters; "
+    "print(*(name for name in sys.modules if name.partition('.')[0] in sys.stdlib_module_names), sep=',')"
+)
 
 
 def measure(options: Options) -> Figures:
@@ -35,18 +39,31 @@ def measure(options: Options) -> Figures:
         servers = {server.guise: server for server in (ollama, generic)}
         programs: dict[Entrant, Trial] = {}
         commands: dict[Entrant, Trial] = {}
+        # Each floor runs a second time, after importing the standard modules that this library loads.
+        twins = {each: each._replace(guise="loaded") for each in field if each.client == FLOOR}
+        imports = f"import {run_python(['-c', _LIST_MODULES], ollama.url).output}"
         for entrant in field:
             server = servers[entrant.guise]
             programs[entrant] = partial(_first_answer, entrant, server, _program(entrant, server.url))
             if entrant.client == OURS:
                 command = ask_command(entrant.api, server.url, SMALL.model, QUESTION)
                 commands[entrant] = partial(_first_answer, entrant, server, command)
+            elif entrant in twins:
+                program = _program(entrant, server.url, imports)
+                programs[twins[entrant]] = partial(_first_answer, entrant, server, program)
         answers = race(programs, options, rounds=15, seconds_each=6)
+        loaded = {floor.title: answers.pop(twin.title) for floor, twin in twins.items()}
         return {
             FIRST_ANSWER.title: answers,
-            MEMORY.title: {title: {"value": sample["peak_bytes"]} for title, sample in answers.items()},
+            MEMORY.title: _peaks(answers),
+            IMPORTS.title: loaded,
+            IMPORTS_MEMORY.title: _peaks(loaded),
             COMMAND.title: race(commands, options, rounds=9, seconds_each=2),
         }
+
+
+def _peaks(samples: dict[str, Sample]) -> dict[str, Sample]:
+    return {title: {"value": sample["peak_bytes"]} for title, sample in samples.items()}
 
 
 def _first_answer(entrant: Entrant, server: mock.Mock, arguments: list[str]) -> Sample:
@@ -57,7 +74,7 @@ def _first_answer(entrant: Entrant, server: mock.Mock, arguments: list[str]) -> 
     return {"value": finished.seconds, "requests": len(server.heard), "peak_bytes": finished.peak_bytes}
 
 
-def _program(entrant: Entrant, url: str) -> list[str]:
+def _program(entrant: Entrant, url: str, first: str = "") -> list[str]:
     client, api, _ = entrant
     model = f"{LITELLM_PROVIDERS[api]}/{SMALL.model}" if client == "litellm" else SMALL.model
     ask = f"model={model!r}, messages={SMALL.messages!r}" + ("" if api == NATIVE else ", max_tokens=1024")
@@ -73,4 +90,4 @@ def _program(entrant: Entrant, url: str) -> list[str]:
         key=KEY,
         sdk=SDK_OF[api],
     )
-    return ["-c", f"{CLIENTS[client].imports}; {script}"]
+    return ["-c", f"{first}{CLIENTS[client].imports}; {script}"]

@@ -43,10 +43,14 @@ _OTHER_ENDPOINT = (Entrant(OURS, OPENAI).column,)
 WORKS = (
     FIRST_ANSWER := Work("Start to first answer", "ms", "lead", 4),
     MEMORY := Work("Memory at first answer", "MB", "share", 0.5),
+    IMPORTS := Work("With this library's standard modules", "ms"),
+    IMPORTS_MEMORY := Work("Memory with those modules", "MB"),
     COMMAND := Work("The `adapters` command", "ms"),
     SMALL_CALL := Work("Small call, back to back", "µs", "lead", 4.5),
     SPACED_CALL := Work("Small call, spaced", "µs", "lead", 4.5),
     LARGE_CALL := Work("1 MB conversation", "ms", "lead", 1.1),
+    HISTORY := Work("History of 100 turns", "ms"),
+    TOOLS := Work("100 tools", "ms"),
     BURST_CHUNK := Work("Chunk, in a burst", "µs", "lead", 5),
     PACED_CHUNK := Work("Chunk, paced", "µs"),
     ASYNC_CALL := Work("Async call, 64 at once", "µs", "lead", 9),
@@ -58,7 +62,7 @@ WORKS = (
 TARGETS = (*(work for work in WORKS if work.bound), VECTORS._replace(rule="floor", bound=1.2))
 #: What the reader's table shows. The chart leaves out the rows in which the model's time hides the client's.
 CHARTED = (FIRST_ANSWER, MEMORY, SMALL_CALL, SPACED_CALL, BURST_CHUNK, ASYNC_CALL, LARGE_CALL, VECTORS)
-HEADLINES = (*CHARTED, LIVE_SHORT, LIVE_LONG)
+HEADLINES = (*CHARTED, HISTORY, TOOLS, LIVE_SHORT, LIVE_LONG)
 COLUMNS = sorted(entrants([OURS]), key=lambda entrant: entrant.guise != "Ollama")
 
 

@@ -56,6 +56,8 @@ class QuickForm(unittest.TestCase):
         everyone = {entrant.title for entrant in entrants([OURS, FLOOR])}
         fewer = {
             works.COMMAND: {entrant.title for entrant in entrants([OURS])},
+            works.IMPORTS: {entrant.title for entrant in entrants([FLOOR])},
+            works.IMPORTS_MEMORY: {entrant.title for entrant in entrants([FLOOR])},
             works.VECTORS: {title for title in everyone if "Anthropic" not in title},
         }
         for work in set(works.WORKS) - {works.LIVE_SHORT, works.LIVE_LONG}:

@@ -98,6 +98,13 @@ def function_tools(ask: Ask) -> list[dict[str, Any]] | None:
     return ask.tools and [{"type": "function", "function": tool} for tool in ask.tools]
 
 
+def anthropic_tools(ask: Ask) -> list[dict[str, Any]] | None:
+    return ask.tools and [
+        {"name": tool["name"], "description": tool["description"], "input_schema": tool["parameters"]}
+        for tool in ask.tools
+    ]
+
+
 def person_model() -> Any:
     from pydantic import create_model  # every peer brings it
 

@@ -2,7 +2,7 @@ from typing import Any
 
 import anthropic
 
-from bench.drivers import KEY, Ask, BaseDriver, Seen, Target, given, person_model
+from bench.drivers import KEY, Ask, BaseDriver, Seen, Target, anthropic_tools, given, person_model
 
 
 class Driver(BaseDriver):
@@ -37,17 +37,13 @@ class Driver(BaseDriver):
 
 
 def _arguments(ask: Ask, stream: bool) -> dict[str, Any]:
-    tools = [
-        {"name": tool["name"], "description": tool["description"], "input_schema": tool["parameters"]}
-        for tool in ask.tools or ()
-    ]
     return given(
         model=ask.model,
         messages=ask.messages,
         max_tokens=ask.max_tokens,
         stream=stream or None,
         extra_body={"temperature": 0},  # the SDK has no argument for it
-        tools=tools or None,
+        tools=anthropic_tools(ask),
         output_config=ask.schema and {"format": {"type": "json_schema", "schema": ask.schema}},
         output_format=person_model() if ask.person_class else None,
         num_ctx=4096 if ask.foreign_option else None,

@@ -14,7 +14,7 @@ from typing import Any, cast
 from urllib.parse import urlsplit
 
 from bench.clients import ANTHROPIC, EMBED_PATHS, NATIVE, OPENAI, PATHS
-from bench.drivers import Ask, BaseDriver, Seen, Target, seen_vectors
+from bench.drivers import Ask, BaseDriver, Seen, Target, anthropic_tools, function_tools, seen_vectors
 
 _WHOLE_TEXT: dict[str, Callable[[Any], str]] = {
     NATIVE: lambda reply: reply["message"]["content"],
@@ -98,6 +98,8 @@ class Driver(BaseDriver):
 
     def chat(self, ask: Ask, stream: bool) -> bytes:
         body = {"model": ask.model, "messages": ask.messages, "stream": stream}
+        if ask.tools:
+            body["tools"] = anthropic_tools(ask) if self.api == ANTHROPIC else function_tools(ask)
         if self.api == NATIVE:
             body["options"] = {"num_predict": ask.max_tokens, "temperature": 0}
         else:
