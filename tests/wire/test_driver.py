@@ -1,11 +1,16 @@
-"""Plans under interruption, and what a stream that was never entered does. All replies are scripted."""
+"""Plans under interruption, shared look-ups, and a stream that was never entered. Replies are scripted."""
 
 import asyncio
 import sys
-from itertools import count
+import threading
+import unittest
+from functools import partial
+from itertools import count, product
 
 from adapter_wire import driver
+from adapter_wire.transport import Address, HttpRequest, HttpResponse
 from adapters import ChatRequest
+from tests.support.loopback import PATIENCE
 from tests.support.scripted import MODEL, ScriptedCase, ScriptedOllama
 
 HELLO = ChatRequest("Hello")
@@ -42,6 +47,56 @@ class Interruptions(ScriptedCase):
                 sys.settrace(None)
             self.assertEqual(adapter.provenance(MODEL).digest, "digest-2", at)
         self.assertGreater(at, 50)
+
+
+class SharedLookups(unittest.IsolatedAsyncioTestCase):
+    """The first look-up hangs until `release` is set, and each answers with its own number."""
+
+    def setUp(self):
+        self.release, self.asked = threading.Event(), []
+        self.addCleanup(self.release.set)
+        self.driver = driver.Driver(transport=None)
+        self.driver._fetch, self.driver._afetch = self.fetch, partial(asyncio.to_thread, self.fetch)
+
+    def fetch(self, request, deadline):
+        self.asked.append(deadline)
+        if (number := len(self.asked)) == 1:
+            self.release.wait(PATIENCE)
+        return HttpResponse(number, {}, b"")
+
+    async def asking(self, is_sync, timeout):
+        def plan():
+            return (yield HttpRequest("GET", Address("http", "127.0.0.1", 1, True), "/api/tags", ())).status
+
+        in_thread = partial(asyncio.to_thread, self.driver.run)
+        task = asyncio.create_task((in_thread if is_sync else self.driver.arun)(plan(), timeout))
+        while not self.asked:
+            await asyncio.sleep(0.001)
+        return task
+
+    async def test_a_waiter_asks_alone_once_either_deadline_has_passed(self):
+        for is_sync, timeouts in product((True, False), ((3600, 0.02), (0.1, 3600))):
+            with self.subTest(is_sync=is_sync, timeouts=timeouts):
+                self.setUp()
+                first, second = [await self.asking(is_sync, timeout) for timeout in timeouts]
+                self.assertEqual(await second, 2)
+                self.assertFalse(first.done())
+                self.release.set()
+                self.assertEqual(await first, 1)
+
+    async def test_a_cancelled_waiter_leaves_the_answer_to_the_rest(self):
+        first, leaving, staying = [await self.asking(False, 3600) for _ in range(3)]
+        await asyncio.sleep(0)
+        leaving.cancel()
+        self.release.set()
+        self.assertEqual(await asyncio.wait_for(asyncio.gather(first, staying), PATIENCE), [1, 1])
+
+    async def test_a_waiter_asks_alone_if_the_first_caller_is_cancelled(self):
+        first, second = [await self.asking(False, 3600) for _ in range(2)]
+        await asyncio.sleep(0)
+        first.cancel()
+        self.assertEqual(await asyncio.wait_for(second, PATIENCE), 2)
+        self.release.set()
 
 
 class Streams(ScriptedCase):

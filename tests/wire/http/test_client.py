@@ -11,7 +11,7 @@ import unittest
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from itertools import cycle
 
-from adapters import ChatRequest
+from adapters import ChatRequest, HttpTransport
 from adapters import OpenAICompatibleAdapter as OpenAI
 from tests.support.loopback import (
     ASK,
@@ -64,6 +64,14 @@ class Crowds(LoopbackCase):
         self.assertEqual(list(map(outcome, asyncio.run(ask_all(), debug=False))), prompts)
         self.assert_each_was_sent_once(len(prompts))
         self.assertEqual(sum(request.path == "/api/version" for request in self.server.requests), 1)
+
+    def test_adapters_that_share_a_transport_each_send_their_own_key(self):
+        self.addCleanup((transport := HttpTransport()).close)
+        keys = ["first-key", None, "second-key", "first-key"]
+        for key in keys:
+            self.connect(OpenAI, self.server.url, api_key=key, transport=transport).complete("scripted", ASK)
+        sent = [each.headers.get("authorization") for each in self.server.requests if each.method == "POST"]
+        self.assertEqual(sent, [key and f"Bearer {key}" for key in keys])
 
 
 class Copies(LoopbackCase):
