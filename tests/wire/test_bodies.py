@@ -27,3 +27,14 @@ class Sharing(unittest.TestCase):
             encoded = [shared.encode(body) for body in bodies]
             self.assertEqual(tuple(map(json.loads, encoded)), bodies)
             self.assertEqual(set(map(type, encoded)), {bytes})
+
+    def test_equal_turns_are_encoded_once_wherever_the_system_text_is(self):
+        class Turn(dict):
+            def items(self):
+                encoded.append(self)
+                return super().items()
+
+        encoded, shared, turn = [], SharedTurns(), Turn(TURNS[0])
+        for turns in ([SYSTEM, turn], [turn]):
+            self.assertEqual(json.loads(shared.encode({"messages": turns})), {"messages": turns})
+        self.assertEqual(len(encoded), 1)
