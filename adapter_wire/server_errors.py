@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any
 
 from . import limits
@@ -200,7 +201,6 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
             return float(headers[name]) * unit
     if "retry-after" in headers:
         with suppress(ValueError, OverflowError):
-            moment = time.strptime(headers["retry-after"], "%a, %d %b %Y %H:%M:%S GMT")
-            # Both are read as local times without summer time, so the zone cancels out.
-            return max(0.0, time.mktime((*moment[:8], 0)) - time.mktime(time.gmtime()))
+            moment = datetime.strptime(headers["retry-after"], "%a, %d %b %Y %H:%M:%S GMT")
+            return max(0.0, moment.replace(tzinfo=UTC).timestamp() - time.time())
     return None

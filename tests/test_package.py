@@ -29,7 +29,7 @@ class Package(unittest.TestCase):
     def test_importing_and_making_an_adapter_loads_nothing_heavy(self):
         program = "import sys, adapters; adapters.OllamaChatAdapter('127.0.0.1'); print(*sys.modules)"
         loaded = subprocess.check_output([sys.executable, "-S", "-c", program], cwd=ROOT, text=True).split()
-        heavy = {"asyncio", "http.client", "ssl", "adapter_tools", "adapter_schema", "encodings.idna"}
+        heavy = {"asyncio", "http.client", "ssl", "adapter_tools", "adapter_schema"}
         self.assertEqual(heavy & set(loaded), set())
         self.assertIn("adapters", loaded)
 

@@ -17,7 +17,6 @@ _OLLAMA_PORT = 11434
 # What an env file or a paste leaves around a value.
 _PADDING = " \t\r\n\"'\N{NO-BREAK SPACE}\N{BYTE ORDER MARK}"
 _WILDCARDS = {"": "127.0.0.1", "0": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
-_USUAL_HOSTS = ("127.0.0.1", "::1", "localhost")
 _LOCAL_SUFFIXES = (".local", ".internal", ".localhost")
 _ENDPOINTS = ("/v1/chat/completions", "/chat/completions", "/v1/messages", "/api/chat", "/v1", "/api")
 # A base such as /api/paas/v4 or /v1beta/openai already has what stands in the place of /v1.
@@ -80,9 +79,7 @@ def _split(url: object) -> tuple[Address, str]:
     host = parts.hostname or ""
     if not host and port is None:
         raise ValueError("the URL has no host")
-    host = _WILDCARDS.get(host, host)
-    if host not in _USUAL_HOSTS:  # the codec takes over a millisecond to load
-        host = host.encode("idna").decode()
+    host = _WILDCARDS.get(host, host).encode("idna").decode()
     default_port = {"": _OLLAMA_PORT, "http": 80, "https": 443}[parts.scheme]
     address = Address(parts.scheme or "http", host, port or default_port, _is_local(host), _keyless(query))
     return address, quote(re.sub("/+", "/", parts.path).rstrip("/"), safe="/%:+=,")

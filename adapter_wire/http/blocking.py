@@ -31,8 +31,7 @@ async def wait(lookup: Future[list[str]], seconds: float) -> list[str]:
 
 
 async def dial(ip: str, port: int, seconds: float) -> Connection:
-    # As text, even an IP address would make it load the IDNA codec.
-    return _Socket(socket.create_connection((ip.encode(), port), seconds))  # type: ignore[arg-type]
+    return _Socket(socket.create_connection((ip, port), seconds))
 
 
 class _Socket(Connection):
