@@ -1,7 +1,6 @@
 """Each term of the bounds on a prompt, at the size where it decides. No server takes part."""
 
 import unittest
-from itertools import count
 
 from adapter_wire.features import ModelInfo
 from adapter_wire.servers.ollama.bounds import Bounds, most_tokens
@@ -18,7 +17,7 @@ def bounds(*turns, tools=(), **info):
 
 
 def least_safe_window(bounds, input_tokens=10):
-    return next(window for window in count() if bounds.rules_out_cut(input_tokens, window))
+    return next(window for window in range(10_000) if bounds.rules_out_cut(input_tokens, window))
 
 
 class Turns(unittest.TestCase):

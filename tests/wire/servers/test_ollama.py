@@ -275,3 +275,16 @@ class OnlyV1(ScriptedCase):
     def test_a_cloud_name_needs_leave_here_too(self):
         self.failure("unsupported", self.server.adapter().complete, "big:cloud", HELLO)
         self.assertEqual(self.server.sent(), ["/api/version", "/v1/models"])
+
+
+class Names(ScriptedCase):
+    def test_a_model_is_found_in_the_listings_under_any_name_that_ollama_takes_for_it(self):
+        for key in ("name", "model"):
+            server = ScriptedOllama()
+            listed = {key: "Tiny:latest", "digest": "its-own", "context_length": 900}
+            listing = {"models": [None, {key: "tiny:1b", "digest": "another"}, listed]}
+            server.routes |= {"/api/tags": listing, "/api/ps": listing, "/api/show": server.shown}
+            for name in ("tiny", "TINY:latest", "library/tiny", "registry.ollama.ai/library/tiny:latest"):
+                adapter = server.adapter()
+                found = adapter.provenance(name).digest, adapter.context_window(name)
+                self.assertEqual(found, ("its-own", 900), (key, name))
