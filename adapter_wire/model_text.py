@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 from itertools import islice
+from string import ascii_letters, digits
 from typing import Any
 
 from .json_text import load_json
@@ -96,4 +97,4 @@ def beginning(text: str) -> str:
     """The start of a text, quoted for an error. No word is cut, as half a key would escape redaction."""
     if len(text) <= _SHOWN:
         return repr(text)
-    return repr(re.sub(r"(?a)[\w.+/=-]+\Z", "", text[:_SHOWN]) + "...")
+    return repr(text[:_SHOWN].rstrip(f"{ascii_letters}{digits}_-.+/=") + "...")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from ..faults import Fault
 from ..late import LOADING
 from ..redaction import secrets_in
-from ..transport import Address, Headers, HttpRequest
+from ..transport import Address, HttpRequest
 from .address import is_global
 from .connection import READ_SIZE, Connection, Network
 from .exchange import Exchange
@@ -39,15 +39,10 @@ class Route:
         forwarded = None if self._secure else proxy
         self._target_prefix = address.url() if forwarded else ""
         self._head = f"Host: {address.authority}\r\n{forwarded.authorization if forwarded else ''}"
-        #: With their lines. An adapter sends the same ones every time.
-        self._last_headers: tuple[Headers, str] = (), ""
 
     def render(self, request: HttpRequest) -> list[bytes]:
         """One write for a small request; two for a large one, whose body is not worth copying."""
-        given, headers = self._last_headers
-        if request.headers != given:
-            headers = "".join([f"{name}: {value}\r\n" for name, value in request.headers])
-            self._last_headers = request.headers, headers
+        headers = "".join([f"{name}: {value}\r\n" for name, value in request.headers])
         path, body = request.path, request.body
         if query := self._address.query:
             path += ("&" if "?" in path else "?") + query
