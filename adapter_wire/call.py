@@ -165,7 +165,7 @@ class Call(Errand, Generic[S]):
     def look_up_for_request(self) -> Plan[CachedModel]:
         is_plain = _PLAIN_FEATURES.issuperset(self.features)
         if not is_plain:  # no server could make up for the format, so none is asked
-            Offer(self.api, self.format.carries).accept(self.features)
+            Offer(self.api, self.format.carries).check_features(self.features)
         # A model that was replaced a moment ago would get the old stop strings, or ignore a feature silently.
         return (yield from self.look_up(may_share=is_plain))
 
@@ -174,7 +174,8 @@ class Call(Errand, Generic[S]):
         info, known = (self.cached.info, self.cached.accepted) if self.cached else (UNKNOWN_MODEL, {})
         if self.features not in known:
             offer = self.profile.offer(self.api, self.format.carries, self.model, info)
-            known[self.features] = offer, offer.accept(self.features)
+            offer.check_features(self.features)
+            known[self.features] = offer, offer.unchecked(self.features)
         return known[self.features]
 
     def carried(self, offer: Offer | None = None) -> S:

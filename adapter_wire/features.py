@@ -255,11 +255,8 @@ class Offer(NamedTuple):
         is_vouched = is_vouched and feature not in self.may_ignore
         return "supported" if is_vouched else "unknown"
 
-    def accept(self, features: Features) -> list[str]:
-        """Raise, naming every field that would be lost, unless a request that needs `features` can be sent.
-
-        It returns the fields for whose effect neither the server nor a reply will vouch.
-        """
+    def check_features(self, features: Features) -> None:
+        """Raise, naming every field that would be lost, unless a request that needs these can be sent."""
         if why := self.refuses.get(Feature.CHAT):
             raise refused("chat", why)
         refusals: dict[str, str] = {}
@@ -268,6 +265,9 @@ class Offer(NamedTuple):
                 refusals.setdefault(feature.field, f"{feature.field}: {why}")
         if refusals:
             raise Fault("unsupported", "; and ".join(refusals.values()), feature=next(iter(refusals)))
+
+    def unchecked(self, features: Features) -> list[str]:
+        """The fields for whose effect neither the server nor a reply will vouch."""
         return [
             feature.field
             for feature in features

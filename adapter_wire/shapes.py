@@ -61,7 +61,7 @@ def is_shaped(value: object) -> bool:
 
 
 def _plain(value: Any) -> Any:
-    if value is None or isinstance(value, _MAPPING) or not is_shaped(value):
+    if isinstance(value, _MAPPING) or not is_shaped(value):
         return value
     # openai's `parsed` repeats the text, and makes pydantic warn.
     return value.model_dump(by_alias=True, exclude_none=True, exclude={"parsed"})
@@ -118,7 +118,8 @@ def read_turn(given: object, place: int | None = None) -> list[Fields]:
         reader.read_part({"type": "refusal", "refusal": turn["refusal"]})
     for call in _mappings(turn, "tool_calls"):
         reader.read_call(call)
-    if (only_call := turn.get("function_call")) and not reader.calls and not _is_empty(_plain(only_call)):
+    only_call = turn.get("function_call")
+    if only_call and not reader.calls and not _is_empty(only_call := _plain(only_call)):
         reader.read_call({"function": only_call})
     if reader.thinking or not _THINKING_KEYS.isdisjoint(turn):
         reader.read_thinking(turn)

@@ -37,9 +37,11 @@ class RoundingGuard(Guard):
     """What holds for any Ollama, however it is reached."""
 
     def confirm(self, reply: Reply) -> Plan[None]:
-        earlier = [call for message in self.settings.messages for call in message.tool_calls]
-        if reply.calls or earlier:
-            self._check_numbers(reply.said(self.api, self.settings.messages).tool_calls, earlier)
+        history = self.settings.messages
+        calls = reply.said(self.api, history).tool_calls if reply.calls else ()
+        earlier = [call for message in history for call in message.tool_calls]
+        if calls or earlier:
+            self._check_numbers(calls, earlier)
         return super().confirm(reply)
 
     def _check_numbers(self, calls: Sequence[ToolCall], earlier: Sequence[ToolCall]) -> None:
