@@ -34,7 +34,7 @@ def blocks_in(state: object) -> Sequence[Block]:
 def slot(kind: str, block: Mapping[str, Any]) -> Block:
     made: Block = {"slot": kind}
     for name in MARKS:
-        if name in block and block[name] and block[name] != _ORDINARY_CALLER:
+        if block.get(name) and block[name] != _ORDINARY_CALLER:
             made[name] = block[name]
     return made
 
@@ -49,7 +49,7 @@ def simplest(blocks: list[Block]) -> list[Block]:
     for block in blocks:
         if "slot" not in block:
             opaque.append(block)
-        elif not block.keys().isdisjoint(MARKS):
+        elif marks_of(block):
             return blocks
         ranks.append(_USUAL_ORDER.get(block.get("slot", ""), 0))
     is_split = opaque and ranks.count(_USUAL_ORDER["text"]) > 1  # a signature may cover where texts part

@@ -130,8 +130,7 @@ class Embed(Errand):
     def _check_room(self, counted: int | None, marks: int, info: ModelInfo) -> Plan[None]:
         """Raise if a text passed the server's own test, but does not fit with the marks around it."""
         if self._window is None:
-            running = backend_of(self.profile).running_window(self.server.site, self.model, info)
-            window = info.configured_window() or (yield from running)
+            window = yield from backend_of(self.profile).window(self.server.site, self.model, info)
             self._window = min(window, info.trained_context or window) if window else 0
         if not (counted and self._window):
             self._refuses_long_texts = False

@@ -174,6 +174,10 @@ class Backend:
         """What it declares about `model` now. `before` is the last answer, which may save a request."""
         return ready(UNKNOWN_MODEL)
 
+    def window(self, site: Site, model: str, info: ModelInfo) -> Plan[int | None]:
+        """The context that `model` sets for itself, or else the one that it runs with."""
+        return info.configured_window() or (yield from self.running_window(site, model, info))
+
     def running_window(self, site: Site, model: str, info: ModelInfo) -> Plan[int | None]:
         """The context that `model` runs with, where the model itself sets none."""
         with suppress(Fault):  # a server may fail on a path that it lacks

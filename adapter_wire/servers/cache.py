@@ -113,9 +113,7 @@ class ServerCache:
 
     def window(self, model: str) -> Plan[int | None]:
         profile, _, info = yield from self.describe(model)
-        return info.configured_window() or (
-            yield from backend_of(profile).running_window(self.site, model, info)
-        )
+        return (yield from backend_of(profile).window(self.site, model, info))
 
     def guard(self, cached: CachedModel, api: str, model: str, settings: Settings) -> Guard:
         return backend_of(cached.profile).guard(self.site, cached, api, model, settings)
